@@ -1,0 +1,41 @@
+//! The contracts in `proto/` as Rust, with the errors, names and limits that go with them.
+
+mod error;
+pub mod limits;
+pub mod name;
+
+pub use error::{Fault, Reason};
+
+/// Every contract with its comments, as an encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+macro_rules! packages {
+    ($($area:ident),*) => {$(
+        #[doc = concat!("The package `berth.", stringify!($area), ".v1`.")]
+        pub mod $area {
+            #[allow(clippy::large_enum_variant, reason = "generated")]
+            pub mod v1 {
+                include!(concat!(env!("OUT_DIR"), "/berth.", stringify!($area), ".v1.rs"));
+            }
+        }
+    )*};
+}
+
+packages!(common, file, guest, mesh, policy, process, scheduler, snapshot, volume);
+
+/// Keeps the messages that carry a credential out of logs.
+macro_rules! redacted {
+    ($($message:path),*) => {$(
+        impl std::fmt::Debug for $message {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($message)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+redacted!(
+    policy::v1::CreateKeyResponse,
+    policy::v1::CreateTenantResponse,
+    snapshot::v1::RegistrySource
+);

@@ -1,0 +1,95 @@
+//! Limits that both ends of a call must know, and the checks for them. `docs/limits.md` lists all.
+
+use std::collections::BTreeMap;
+
+use crate::Fault;
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+pub const TIB: u64 = 1 << 40;
+
+/// The data that Berth's own senders put in one message of a stream.
+pub const CHUNK_BYTES: usize = 256 << 10;
+/// The largest message: gRPC's usual limit.
+pub const MESSAGE_BYTES: usize = 4 << 20;
+/// HTTP/2 flow control. Each stalled stream keeps up to a stream's window in memory, and the
+/// connection's is the largest there is so that stalled streams never hold up the others.
+pub const STREAM_WINDOW: u32 = 2 << 20;
+pub const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+/// Large enough for a whole chunk.
+pub const FRAME_BYTES: u32 = 1 << 20;
+/// Calls at once on one connection.
+pub const STREAMS: u32 = 10_000;
+
+const REQUEST_ID_BYTES: usize = 128;
+const LABELS: usize = 64;
+const LABEL_KEY_BYTES: usize = 128;
+const LABEL_VALUE_BYTES: usize = 256;
+const ENV_BYTES: usize = 128 << 10;
+const DEFAULT_PAGE: usize = 100;
+const LARGEST_PAGE: usize = 1000;
+
+pub type Labels = BTreeMap<String, String>;
+
+pub fn check_labels(labels: &Labels) -> Result<(), Fault> {
+    let refuse = |problem: String| Err(Fault::invalid("labels", problem));
+    if labels.len() > LABELS {
+        return refuse(format!("there are {}, and the limit is {LABELS}", labels.len()));
+    }
+    for (key, value) in labels {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+        if key.is_empty() || key.len() > LABEL_KEY_BYTES || !key.chars().all(plain) {
+            return refuse(format!(
+                "the key {} must be 1 to {LABEL_KEY_BYTES} letters, digits or any of - _ . /",
+                quote(key)
+            ));
+        }
+        if value.len() > LABEL_VALUE_BYTES || value.chars().any(char::is_control) {
+            return refuse(format!(
+                "the value of {key:?} must be at most {LABEL_VALUE_BYTES} bytes, \
+                 with no control characters"
+            ));
+        }
+    }
+    Ok(())
+}
+
+pub fn check_env(env: &BTreeMap<String, String>) -> Result<(), Fault> {
+    if env.iter().map(|(name, value)| name.len() + value.len() + 2).sum::<usize>() > ENV_BYTES {
+        return Err(Fault::invalid("env", format!("more than {ENV_BYTES} bytes in all")));
+    }
+    let unusable = |(name, value): &(&String, &String)| {
+        name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+    };
+    match env.iter().find(unusable) {
+        Some((name, _)) => Err(Fault::invalid(
+            "env",
+            format!("{} needs a name with no \"=\", and no NUL anywhere", quote(name)),
+        )),
+        None => Ok(()),
+    }
+}
+
+pub fn check_request_id(request_id: &str) -> Result<(), Fault> {
+    if request_id.len() > REQUEST_ID_BYTES || request_id.contains('\0') {
+        let problem = format!("must be at most {REQUEST_ID_BYTES} bytes, with no NUL");
+        return Err(Fault::invalid("request_id", problem));
+    }
+    Ok(())
+}
+
+/// How many items a page holds when the caller asked for `requested`.
+pub fn page_size(requested: i32) -> Result<usize, Fault> {
+    match usize::try_from(requested) {
+        Ok(0) => Ok(DEFAULT_PAGE),
+        Ok(size) => Ok(size.min(LARGEST_PAGE)),
+        Err(_) => Err(Fault::invalid("page_size", "must not be negative")),
+    }
+}
+
+/// A caller's text for an error message: escaped, and short enough for a header.
+pub fn quote(text: &str) -> String {
+    let shown = &text[..text.floor_char_boundary(200)];
+    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+}

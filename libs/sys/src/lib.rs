@@ -1,0 +1,22 @@
+//! The system calls that need `unsafe`, each behind a safe function. No other crate has any.
+
+#![allow(unsafe_code)]
+
+pub mod btrfs;
+pub mod loop_device;
+pub mod namespace;
+
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd},
+};
+
+/// # Safety
+///
+/// `argument` must be what the kernel expects for `request`, and all that it points to must live
+/// until this returns.
+unsafe fn ioctl<T>(fd: impl AsFd, request: libc::Ioctl, argument: *mut T) -> io::Result<u32> {
+    // SAFETY: the descriptor is open, and the caller vouches for the argument.
+    let result = unsafe { libc::ioctl(fd.as_fd().as_raw_fd(), request, argument) };
+    u32::try_from(result).map_err(|_| io::Error::last_os_error())
+}
