@@ -1,0 +1,62 @@
+//! The Rust client for Berth.
+//!
+//! ```no_run
+//! use berth_client::{Client, Labels, Sandbox, command};
+//!
+//! # async fn attempt() -> berth_client::Result<()> {
+//! let berth = Client::from_env()?;
+//! berth.create_sandbox("main", Sandbox { image: "debian".into(), ..Default::default() }).await?;
+//! berth.run("main", command(["sh", "-c", "echo hello > note"])).await?;
+//! berth.create_snapshot("main", "ready", Labels::new()).await?;
+//! for child in berth.fork_sandbox("ready", "try", 3, Labels::new()).await?.sandboxes {
+//!     let outcome = berth.run(&child.name, command(["cat", "note"])).await?;
+//!     assert_eq!(outcome.stdout, b"hello\n");
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A call that fails for a transient reason is repeated, a change with the same request id, so it
+//! takes effect once. Every error is a [`Fault`], whose [`Reason`] a program can match.
+
+mod admin;
+mod call;
+mod client;
+mod download;
+mod execution;
+mod files;
+mod images;
+mod input;
+mod local;
+mod processes;
+mod resolve;
+mod sandboxes;
+mod snapshots;
+mod upload;
+mod volumes;
+
+pub use berth_api::{
+    self, Fault, Reason,
+    common::v1::{Resources, Runtime},
+    file::v1::{FileEvent, FileInfo},
+    limits::Labels,
+    policy::v1::{Key, Tenant},
+    process::v1::{Command, Exit, Output, Process, TerminalSize},
+    scheduler::v1::{Host, Sandbox},
+    snapshot::v1::{Image, RegistrySource, Snapshot},
+    volume::v1::Volume,
+};
+
+pub use crate::{
+    client::{Bearer, Client, Raw, Transport},
+    execution::{Event, Execution, Outcome},
+    files::Files,
+    input::Input,
+    processes::{ProcessHandle, command},
+    upload::Source,
+};
+
+pub type Result<T, E = Fault> = std::result::Result<T, E>;
+
+/// Items that arrive over time. They are complete only if the stream ends without a fault.
+pub type Items<T> = futures::stream::BoxStream<'static, Result<T>>;

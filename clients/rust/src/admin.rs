@@ -1,0 +1,86 @@
+//! Tenants, keys and hosts.
+
+use berth_api::{policy::v1::*, scheduler::v1::*};
+
+use crate::{
+    Client, Items, Labels, Result,
+    call::{call, list, mask},
+};
+
+impl Client {
+    /// Makes a tenant and its first key. Needs the admin token.
+    pub async fn create_tenant(&self, id: &str, tenant: Tenant) -> Result<CreateTenantResponse> {
+        let request_id = self.request_id();
+        let request =
+            CreateTenantRequest { tenant_id: id.into(), tenant: Some(tenant), request_id };
+        call!(self, tenants.create_tenant, request).await
+    }
+
+    /// An empty name means the caller.
+    pub async fn get_tenant(&self, name: &str) -> Result<Tenant> {
+        let request = GetTenantRequest { name: name.into() };
+        call!(self, tenants.get_tenant, request).await
+    }
+
+    pub fn list_tenants(&self, labels: Labels) -> Items<Tenant> {
+        let request = ListTenantsRequest { labels, ..Default::default() };
+        list!(self, tenants.list_tenants, request, tenants)
+    }
+
+    /// Changes the `fields` named, or with none, those that are set.
+    pub async fn update_tenant(&self, tenant: Tenant, fields: &[&str]) -> Result<Tenant> {
+        let (update_mask, request_id) = (mask(fields), self.request_id());
+        let request = UpdateTenantRequest { tenant: Some(tenant), update_mask, request_id };
+        call!(self, tenants.update_tenant, request).await
+    }
+
+    /// With `force`, also deletes all that the tenant owns.
+    pub async fn delete_tenant(&self, name: &str, force: bool) -> Result<()> {
+        let request =
+            DeleteTenantRequest { name: name.into(), request_id: self.request_id(), force };
+        call!(self, tenants.delete_tenant, request).await
+    }
+
+    /// Makes a key for `parent`: `tenants/{tenant}`, or empty for the caller.
+    pub async fn create_key(
+        &self,
+        parent: &str,
+        id: &str,
+        labels: Labels,
+    ) -> Result<CreateKeyResponse> {
+        let request = CreateKeyRequest {
+            parent: parent.into(),
+            key_id: id.into(),
+            key: Some(Key { labels, ..Default::default() }),
+            request_id: self.request_id(),
+        };
+        call!(self, keys.create_key, request).await
+    }
+
+    pub async fn get_key(&self, name: &str) -> Result<Key> {
+        let request = GetKeyRequest { name: name.into() };
+        call!(self, keys.get_key, request).await
+    }
+
+    /// Lists the keys of `parent`: `tenants/{tenant}`, or empty for the caller.
+    pub fn list_keys(&self, parent: &str, labels: Labels) -> Items<Key> {
+        let request = ListKeysRequest { parent: parent.into(), labels, ..Default::default() };
+        list!(self, keys.list_keys, request, keys)
+    }
+
+    /// Revokes a key.
+    pub async fn delete_key(&self, name: &str) -> Result<()> {
+        let request = DeleteKeyRequest { name: name.into(), request_id: self.request_id() };
+        call!(self, keys.delete_key, request).await
+    }
+
+    pub async fn get_host(&self, name: &str) -> Result<Host> {
+        let request = GetHostRequest { name: name.into() };
+        call!(self, hosts.get_host, request).await
+    }
+
+    pub fn list_hosts(&self, labels: Labels) -> Items<Host> {
+        let request = ListHostsRequest { labels, ..Default::default() };
+        list!(self, hosts.list_hosts, request, hosts)
+    }
+}
