@@ -5,6 +5,7 @@
 pub mod btrfs;
 pub mod loop_device;
 pub mod namespace;
+pub mod spawn;
 
 use std::{
     io,

@@ -1,0 +1,57 @@
+//! The only place that waits for children: commands, and every orphan in the sandbox.
+
+use std::{
+    io,
+    os::fd::OwnedFd,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicI32, Ordering},
+    },
+};
+
+use rustix::process::{self, WaitOptions, WaitStatus};
+use tokio::{net::unix::pipe::Receiver, sync::oneshot};
+
+use crate::task::lock;
+
+#[derive(Default)]
+pub struct Reaper {
+    expected: Mutex<Vec<(Arc<AtomicI32>, oneshot::Sender<WaitStatus>)>>,
+}
+
+impl Reaper {
+    /// Reaps for as long as the runtime lasts.
+    pub fn start(child_signals: OwnedFd) -> io::Result<Arc<Self>> {
+        let signals = Receiver::from_owned_fd_unchecked(child_signals)?;
+        let reaper = Arc::<Self>::default();
+        let this = reaper.clone();
+        tokio::spawn(async move {
+            while signals.readable().await.is_ok() {
+                // Signals merge, so each is taken before the children are looked at.
+                while signals.try_read(&mut [0; 128]).is_ok() {}
+                this.reap();
+            }
+        });
+        Ok(reaper)
+    }
+
+    /// Expects a child that is yet to start: the place for its id, and its status once it ends.
+    pub fn expect(&self) -> (Arc<AtomicI32>, oneshot::Receiver<WaitStatus>) {
+        let (pid, (sender, status)) = (Arc::<AtomicI32>::default(), oneshot::channel());
+        let mut expected = lock(&self.expected);
+        expected.retain(|(_, sender)| !sender.is_closed());
+        expected.push((pid.clone(), sender));
+        (pid, status)
+    }
+
+    fn reap(&self) {
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            let mut expected = lock(&self.expected);
+            let is_it =
+                |(id, _): &(Arc<AtomicI32>, _)| id.load(Ordering::SeqCst) == pid.as_raw_pid();
+            if let Some(index) = expected.iter().position(is_it) {
+                let _ = expected.swap_remove(index).1.send(status);
+            }
+        }
+    }
+}
