@@ -70,7 +70,7 @@ impl Client {
     pub(crate) fn answer<T>(&self, reply: Result<Response<T>, Status>) -> Result<T> {
         let cause = reply.as_ref().err().and_then(Error::source);
         let broken = cause.is_some();
-        if !iter::successors(cause, |&cause| cause.source()).any(|c| c.is::<ConnectError>()) {
+        if !iter::successors(cause, |&cause| cause.source()).any(found_no_gateway) {
             self.reached.store(true, Ordering::Relaxed);
         }
         reply.map(Response::into_inner).map_err(|status| {
@@ -82,6 +82,11 @@ impl Client {
             fault.reason.because(message).with("endpoint", &self.endpoint)
         })
     }
+}
+
+/// Nothing listens, or what does is not speaking HTTP/2. tonic has no type for the second.
+fn found_no_gateway(cause: &(dyn Error + 'static)) -> bool {
+    cause.is::<ConnectError>() || cause.to_string().starts_with("connection error detected")
 }
 
 /// Paces the attempts at one piece of work. Time counts from the first failure, so that a long
@@ -147,6 +152,8 @@ pub(crate) fn mask(fields: &[&str]) -> Option<FieldMask> {
 mod tests {
     use std::future::ready;
 
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
     use super::*;
     use crate::Reason;
 
@@ -173,6 +180,21 @@ mod tests {
         let call = tokio::time::timeout(Duration::from_secs(10), client.get_tenant(""));
         let fault = call.await.expect("it retried as if in an outage").unwrap_err();
         assert!(fault.reason.is_transient() && fault.message.contains(&address), "{fault}");
+    }
+
+    #[tokio::test]
+    async fn a_web_server_does_not_count_as_a_gateway() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = Client::new(listener.local_addr().unwrap().to_string(), "token").unwrap();
+        let once = client.with_retry_for(Duration::ZERO);
+        let serve = async {
+            let (mut peer, _) = listener.accept().await.unwrap();
+            peer.read_u8().await.unwrap();
+            peer.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await.unwrap();
+            peer
+        };
+        let (_open, reply) = tokio::join!(serve, once.get_tenant(""));
+        assert!(!client.reached.load(Ordering::Relaxed), "{reply:?}");
     }
 
     #[tokio::test]
