@@ -1,0 +1,75 @@
+use anyhow::Result;
+use berth_client::Tenant;
+use clap::Subcommand;
+
+use super::labels::{Filter, LabelEdits, NewLabels, some_change};
+use crate::{context::Context, parse};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Makes a tenant, and prints only its token
+    Create {
+        name: String,
+        /// Bounds all that it stores [default: 100GiB]
+        #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+        storage_limit: Option<u64>,
+        #[command(flatten)]
+        labels: NewLabels,
+    },
+    /// Shows a tenant, or with no name, your own
+    Get { name: Option<String> },
+    /// Lists tenants
+    List(Filter),
+    /// Changes a tenant's labels or storage limit
+    #[command(group = some_change())]
+    Update {
+        name: String,
+        /// Bounds all that it stores
+        #[arg(long, value_name = "SIZE", value_parser = parse::size, group = "change")]
+        storage_limit: Option<u64>,
+        #[command(flatten)]
+        edits: LabelEdits,
+    },
+    /// Deletes a tenant and its keys
+    Delete {
+        name: String,
+        /// Also deletes all that it owns
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let own = matches!(self, Self::Get { name: None });
+        let (client, out) = (if own { context.client()? } else { context.admin()? }, context.out);
+        match self {
+            Self::Create { name, storage_limit, labels } => {
+                let storage_limit_bytes = storage_limit.unwrap_or_default();
+                let tenant =
+                    Tenant { storage_limit_bytes, labels: labels.into(), ..Default::default() };
+                let created = client.create_tenant(&name, tenant).await?;
+                out.reply("policy.v1.CreateTenantResponse", &created, [&created.token])
+            }
+            Self::Get { name } => out.show(&client.get_tenant(&name.unwrap_or_default()).await?),
+            Self::List(filter) => out.list(client.list_tenants(filter.into())).await,
+            Self::Update { name, storage_limit, edits } => {
+                let old = client.get_tenant(&name).await?;
+                let tenant = Tenant {
+                    name,
+                    etag: context.etag(old.etag),
+                    labels: edits.apply(old.labels),
+                    storage_limit_bytes: storage_limit.unwrap_or_default(),
+                    ..Default::default()
+                };
+                let mut fields = vec!["labels"];
+                fields.extend(storage_limit.map(|_| "storage_limit_bytes"));
+                out.changed("updated tenant", &client.update_tenant(tenant, &fields).await?)
+            }
+            Self::Delete { name, force } => {
+                client.delete_tenant(&name, force).await?;
+                out.done("deleted tenant", &name)
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Protobuf JSON. Fields at their default are printed too, so that scripts find every key.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
+use serde::{Serialize, Serializer};
+
+use super::text::is_unsafe;
+
+/// Parsed at first use: it would otherwise be most of the time that a command takes to start.
+static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    DescriptorPool::decode(berth_api::DESCRIPTORS).expect("the build compiled these descriptors")
+});
+
+pub struct Json(DynamicMessage);
+
+impl Json {
+    /// Reads `encoded` as the message `berth.{name}`.
+    pub fn decode(name: &str, encoded: &[u8]) -> Result<Self> {
+        let descriptor = POOL.get_message_by_name(&format!("berth.{name}"));
+        let descriptor = descriptor.with_context(|| format!("no message is named {name}"))?;
+        Ok(Self(DynamicMessage::decode(descriptor, encoded)?))
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0
+            .serialize_with_options(serializer, &SerializeOptions::new().skip_default_fields(false))
+    }
+}
+
+pub fn pretty(name: &str, encoded: &[u8]) -> Result<String> {
+    document(&Json::decode(name, encoded)?)
+}
+
+pub fn document(value: &impl Serialize) -> Result<String> {
+    Ok(tame(&serde_json::to_string_pretty(value)?))
+}
+
+/// One message of a stream.
+pub fn line(name: &str, message: &impl Message) -> Result<String> {
+    Ok(tame(&serde_json::to_string(&Json::decode(name, &message.encode_to_vec())?)?))
+}
+
+/// Encodes a List response with all of `items`. Every one has its items in field 1.
+pub fn page(items: &[impl Message]) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    prost::encoding::message::encode_repeated(1, items, &mut encoded);
+    encoded
+}
+
+/// Escapes the characters that JSON allows in a string and a terminal acts on.
+pub fn tame(json: &str) -> String {
+    let mut tamed = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character != '\n' && is_unsafe(character) {
+            true => tamed += &format!("\\u{:04x}", u32::from(character)),
+            false => tamed.push(character),
+        }
+    }
+    tamed
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_client::{FileInfo, Host, Image, Key, Process, Sandbox, Snapshot, Tenant, Volume};
+    use serde_json::Value;
+
+    use super::*;
+    use crate::output::Resource;
+
+    fn check<R: Resource + Default>() {
+        let list = Json::decode(R::LIST, &page(&[R::default(), R::default()])).unwrap();
+        let (field, items) = list.0.fields().next().unwrap();
+        assert_eq!(field.kind().as_message().unwrap().full_name(), format!("berth.{}", R::MESSAGE));
+        assert_eq!(items.as_list().unwrap().len(), 2);
+        let fields = R::default().fields();
+        assert!(R::COLUMNS.iter().all(|column| fields.iter().any(|(name, _)| name == column)));
+    }
+
+    #[test]
+    fn every_resource_agrees_with_its_contract() {
+        check::<Tenant>();
+        check::<Key>();
+        check::<Host>();
+        check::<Image>();
+        check::<Volume>();
+        check::<Sandbox>();
+        check::<Snapshot>();
+        check::<Process>();
+        check::<FileInfo>();
+    }
+
+    #[test]
+    fn controls_are_escaped_and_read_back() {
+        let volume = Volume { name: "a\u{9b}\u{7f}\n".into(), size_bytes: 7, ..Default::default() };
+        let text = line(Volume::MESSAGE, &volume).unwrap();
+        assert!(!text.contains(char::is_control), "{text:?}");
+        let value: Value = serde_json::from_str(&text).unwrap();
+        assert_eq!((&value["name"], &value["sizeBytes"]), (&volume.name.into(), &"7".into()));
+    }
+}

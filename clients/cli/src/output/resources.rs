@@ -1,0 +1,201 @@
+//! What people see of each resource.
+
+use berth_api::{name::id_of, process::v1::exit::Cause};
+use berth_client::{FileInfo, Host, Image, Key, Process, Sandbox, Snapshot, Tenant, Volume};
+use prost::Message;
+
+use super::text::{escape, pairs, size, time, word};
+
+type Fields = Vec<(&'static str, String)>;
+
+pub trait Resource: Message {
+    /// Its message and that of its List response, without `berth.`.
+    const MESSAGE: &str;
+    const LIST: &str;
+    /// The fields that a list shows.
+    const COLUMNS: &[&str];
+
+    /// All that `get` shows. The first names the resource.
+    fn fields(&self) -> Fields;
+}
+
+/// Puts the fields that every named resource has around its own.
+macro_rules! named {
+    ($resource:expr, $($name:literal: $value:expr),* $(,)?) => {
+        vec![
+            ("name", id_of(&$resource.name).into()),
+            $(($name, $value.to_string()),)*
+            ("created", time($resource.create_time)),
+            ("labels", pairs(&$resource.labels)),
+            ("uid", $resource.uid.clone()),
+        ]
+    };
+}
+
+impl Resource for Tenant {
+    const MESSAGE: &str = "policy.v1.Tenant";
+    const LIST: &str = "policy.v1.ListTenantsResponse";
+    const COLUMNS: &[&str] = &["name", "storage limit", "created", "labels"];
+
+    fn fields(&self) -> Fields {
+        named!(self, "storage limit": size(self.storage_limit_bytes))
+    }
+}
+
+impl Resource for Key {
+    const MESSAGE: &str = "policy.v1.Key";
+    const LIST: &str = "policy.v1.ListKeysResponse";
+    const COLUMNS: &[&str] = &["name", "created", "labels"];
+
+    fn fields(&self) -> Fields {
+        named!(self,)
+    }
+}
+
+impl Resource for Host {
+    const MESSAGE: &str = "scheduler.v1.Host";
+    const LIST: &str = "scheduler.v1.ListHostsResponse";
+    const COLUMNS: &[&str] = &["name", "state", "address", "cpus", "memory", "labels"];
+
+    fn fields(&self) -> Fields {
+        named! {
+            self,
+            "state": word(self.state().as_str_name()),
+            "address": self.address,
+            "cpus": self.cpus,
+            "memory": size(self.memory_bytes),
+            "runtime": self.runtime_version,
+        }
+    }
+}
+
+impl Resource for Image {
+    const MESSAGE: &str = "snapshot.v1.Image";
+    const LIST: &str = "snapshot.v1.ListImagesResponse";
+    const COLUMNS: &[&str] = &["name", "state", "size", "created", "labels"];
+
+    fn fields(&self) -> Fields {
+        let config = self.config.clone().unwrap_or_default();
+        named! {
+            self,
+            "state": word(self.state().as_str_name()),
+            "size": size(self.size_bytes),
+            "digest": self.digest,
+            "user": config.user,
+            "env": config.env.join(","),
+            "host": id_of(&self.host),
+        }
+    }
+}
+
+impl Resource for Volume {
+    const MESSAGE: &str = "volume.v1.Volume";
+    const LIST: &str = "volume.v1.ListVolumesResponse";
+    const COLUMNS: &[&str] = &["name", "state", "size", "sandbox", "created", "labels"];
+
+    fn fields(&self) -> Fields {
+        named! {
+            self,
+            "state": word(self.state().as_str_name()),
+            "size": size(self.size_bytes),
+            "used": self.used_bytes.map(size).unwrap_or_default(),
+            "sandbox": id_of(&self.writer),
+            "generation": self.generation,
+            "host": id_of(&self.host),
+        }
+    }
+}
+
+impl Resource for Sandbox {
+    const MESSAGE: &str = "scheduler.v1.Sandbox";
+    const LIST: &str = "scheduler.v1.ListSandboxesResponse";
+    const COLUMNS: &[&str] = &["name", "state", "image", "volume", "created", "labels"];
+
+    fn fields(&self) -> Fields {
+        let resources = self.resources.unwrap_or_default();
+        let ending = self.last_ending.as_ref().map(|ending| {
+            let cause = word(ending.cause().as_str_name());
+            format!("{cause} at {}: {}", time(ending.time), ending.message)
+        });
+        named! {
+            self,
+            "state": word(self.state().as_str_name()),
+            "last ending": ending.unwrap_or_default().trim_end_matches(": "),
+            "image": id_of(&self.image),
+            "volume": id_of(&self.volume),
+            "runtime": word(self.runtime().as_str_name()),
+            "cpus": resources.cpus,
+            "memory": size(resources.memory_bytes),
+            "disk": size(resources.disk_bytes),
+            "scratch": size(resources.scratch_bytes),
+            "max processes": resources.max_processes,
+            "env": pairs(&self.env),
+            "host": id_of(&self.host),
+        }
+    }
+}
+
+impl Resource for Snapshot {
+    const MESSAGE: &str = "snapshot.v1.Snapshot";
+    const LIST: &str = "snapshot.v1.ListSnapshotsResponse";
+    const COLUMNS: &[&str] = &["name", "state", "sandbox", "volume", "created", "labels"];
+
+    fn fields(&self) -> Fields {
+        named! {
+            self,
+            "state": word(self.state().as_str_name()),
+            "sandbox": id_of(&self.sandbox),
+            "volume": id_of(&self.volume),
+            "volume size": size(self.volume_size_bytes),
+            "host": id_of(&self.host),
+        }
+    }
+}
+
+impl Resource for Process {
+    const MESSAGE: &str = "process.v1.Process";
+    const LIST: &str = "process.v1.ListProcessesResponse";
+    const COLUMNS: &[&str] = &["id", "pid", "state", "started", "labels", "command"];
+
+    fn fields(&self) -> Fields {
+        let state = self.exit.map_or("running".into(), |exit| match exit.cause() {
+            Cause::Exited => format!("exited {}", exit.code),
+            Cause::Signaled => format!("signal {}", exit.signal),
+            cause => word(cause.as_str_name()),
+        });
+        vec![
+            ("id", self.id.clone()),
+            ("pid", self.pid.to_string()),
+            ("state", state),
+            ("command", escape(self.argv.join(&b' '))),
+            ("detached", self.detached.to_string()),
+            ("terminal", self.terminal.to_string()),
+            ("output kept", format!("offset {} to {}", self.output_start, self.output_end)),
+            ("started", time(self.start_time)),
+            ("labels", pairs(&self.labels)),
+        ]
+    }
+}
+
+impl Resource for FileInfo {
+    const MESSAGE: &str = "file.v1.FileInfo";
+    const LIST: &str = "file.v1.ListDirectoryResponse";
+    const COLUMNS: &[&str] = &["kind", "mode", "owner", "size", "modified", "name"];
+
+    fn fields(&self) -> Fields {
+        let path = escape(&self.path);
+        let mut name = id_of(&path).to_owned();
+        if !self.link_target.is_empty() {
+            name = format!("{name} -> {}", escape(&self.link_target));
+        }
+        vec![
+            ("path", path),
+            ("name", name),
+            ("kind", word(self.kind().as_str_name())),
+            ("size", self.size_bytes.to_string()),
+            ("mode", format!("{:04o}", self.mode)),
+            ("owner", format!("{}:{}", self.uid, self.gid)),
+            ("modified", time(self.modify_time)),
+        ]
+    }
+}
