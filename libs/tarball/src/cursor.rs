@@ -5,13 +5,16 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    fs::{File, Metadata},
+    fs::File,
     io, mem,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::{
+    fs::{self, AtFlags, FileType, Mode, OFlags, Stat},
+    io::Errno,
+};
 
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
@@ -26,8 +29,8 @@ pub struct Cursor {
 
 pub type Identity = (u64, u64);
 
-pub fn identity(metadata: &Metadata) -> Identity {
-    (metadata.dev(), metadata.ino())
+pub fn identity(stat: &Stat) -> Identity {
+    (stat.st_dev, stat.st_ino)
 }
 
 impl Cursor {
@@ -51,7 +54,12 @@ impl Cursor {
 
     pub fn enter(&mut self, name: &OsStr) -> io::Result<()> {
         let child = fs::openat(&self.here, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?;
-        self.trail.push(identity(&self.here.metadata()?));
+        // gVisor ignores `O_NOFOLLOW` beside `O_DIRECTORY`, so see that we got what has the name.
+        let named = fs::statat(&self.here, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        if identity(&named) != identity(&fs::fstat(&child)?) {
+            return Err(Errno::NOTDIR.into());
+        }
+        self.trail.push(identity(&fs::fstat(&self.here)?));
         self.parent = Some(mem::replace(&mut self.here, child.into()));
         self.path.push(name);
         Ok(())
@@ -63,7 +71,7 @@ impl Cursor {
             Some(parent) => parent,
             None => fs::openat(&self.here, "..", DIRECTORY, Mode::empty())?.into(),
         };
-        if self.trail.pop() != Some(identity(&parent.metadata()?)) {
+        if self.trail.pop() != Some(identity(&fs::fstat(&parent)?)) {
             return Err(io::Error::other("the directory was moved meanwhile"));
         }
         self.path.pop();
@@ -86,7 +94,7 @@ impl Cursor {
     pub fn file_type(&self, name: &OsStr) -> io::Result<Option<FileType>> {
         match fs::statat(&self.here, name, AtFlags::SYMLINK_NOFOLLOW) {
             Ok(stat) => Ok(Some(FileType::from_raw_mode(stat.st_mode))),
-            Err(rustix::io::Errno::NOENT) => Ok(None),
+            Err(Errno::NOENT) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
@@ -109,7 +117,7 @@ pub fn settle(directory: &File, mode: Mode, times: &fs::Timestamps) -> io::Resul
 /// We may add to another user's directory, such as `/tmp`, and yet not alter it.
 fn unless_foreign(result: rustix::io::Result<()>) -> io::Result<()> {
     match result {
-        Err(rustix::io::Errno::PERM) => Ok(()),
+        Err(Errno::PERM) => Ok(()),
         result => Ok(result?),
     }
 }

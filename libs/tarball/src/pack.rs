@@ -19,7 +19,11 @@ use rustix::{
 };
 use xattr::FileExt;
 
-use crate::{BLOCK, BUFFER_BYTES, Content, Entry, Kind, Writer, cursor::Cursor, quote};
+use crate::{
+    BLOCK, BUFFER_BYTES, Content, Entry, Kind, Writer,
+    cursor::{Cursor, Identity, identity},
+    quote,
+};
 
 /// Past this many, the rest of a file's holes are stored as zeros. Its map then stays within the
 /// 1 MiB that other readers allow.
@@ -60,7 +64,7 @@ struct Packer<W> {
     pending: Vec<Vec<OsString>>,
     writer: Writer<W>,
     /// The first name of each inode that has several.
-    linked: HashMap<(u64, u64), PathBuf>,
+    linked: HashMap<Identity, PathBuf>,
 }
 
 impl<W: Write> Packer<W> {
@@ -80,7 +84,7 @@ impl<W: Write> Packer<W> {
             xattrs: file.as_ref().map(user_xattrs).transpose()?.unwrap_or_default(),
         };
         if stat.st_nlink > 1 && entry.kind != Kind::Directory {
-            let first = self.linked.entry((stat.st_dev, stat.st_ino)).or_insert(path.into());
+            let first = self.linked.entry(identity(&stat)).or_insert(path.into());
             if first != path {
                 entry.kind = Kind::HardLink(first.clone());
             }

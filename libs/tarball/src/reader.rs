@@ -24,7 +24,8 @@ pub struct Rules {
     pub path_bytes: usize,
     /// The most parts in a name.
     pub path_depth: usize,
-    /// All that describes one entry: PAX records, long names and the map of its holes.
+    /// All that describes one entry: PAX records, long names and the map of its holes. Also
+    /// the padding after the end marker.
     pub header_bytes: u64,
     /// Whether a leading `/` is dropped. Otherwise it is refused.
     pub strip_root: bool,
@@ -90,7 +91,11 @@ impl<R: Read> Reader<R> {
                 _ => {}
             }
         }
-        io::copy(&mut self.input, &mut io::sink()).map_err(Error::input)?;
+        let limit = self.rules.header_bytes;
+        let mut trailer = self.input.by_ref().take(limit.saturating_add(1));
+        if io::copy(&mut trailer, &mut io::sink()).map_err(Error::input)? > limit {
+            return Err(Error::Limit(format!("more than {limit} bytes follow the archive's end")));
+        }
         Ok(None)
     }
 
@@ -160,11 +165,15 @@ impl<R: Read> Reader<R> {
             b'3' | b'4' => Kind::Device,
             b'5' => Kind::Directory,
             b'6' => Kind::Fifo,
-            flag @ (b'0' | b'7' | b'S' | b'D') => {
+            b'0' | b'7' | b'S' => {
                 let size = number("size", &old.size).ok_or_else(|| self.bad("size"))?;
                 let content = self.content(header, records, size)?;
-                let directory = flag == b'D' || name.ends_with(b"/");
-                if directory { Kind::Directory } else { Kind::File(content) }
+                // Before directories had a type, a slash marked them.
+                if size == 0 && name.ends_with(b"/") {
+                    Kind::Directory
+                } else {
+                    Kind::File(content)
+                }
             }
             _ => return Err(self.bad("type")),
         };

@@ -145,6 +145,7 @@ fn nothing_is_written_outside() {
     let outer = tree("mkdir in out; echo old > out/f; ln -s ../out in/there; ln out/f in/shared");
     let (inside, secret) = (outer.path().join("in"), outer.path().join("out/f"));
     let link = || Kind::Symlink("../out".into());
+    let dangling = || Kind::Symlink("../out/new".into());
     for entries in [
         vec![("../out/f", file())],
         vec![("a/../../out/f", file())],
@@ -152,6 +153,7 @@ fn nothing_is_written_outside() {
         vec![("there/f", file())],
         vec![("there", Kind::Directory)],
         vec![("new", link()), ("new/f", file())],
+        vec![("gone", dangling()), ("gone/f", file())],
         vec![("hard", Kind::HardLink("../out/f".into()))],
         vec![("hard", Kind::HardLink(secret.clone()))],
         vec![("hard", Kind::HardLink("there/f".into()))],
@@ -159,7 +161,8 @@ fn nothing_is_written_outside() {
         let result = unpack(&archive(&entries)[..], &inside, None);
         assert!(matches!(result, Err(Error::Unsafe(_))), "{entries:?}: {result:?}");
     }
-    let replaced = [("s", Kind::Symlink(secret)), ("s", file()), ("shared", file())];
+    let replaced =
+        [("s", Kind::Symlink(secret)), ("s", file()), ("shared", file()), ("gone", file())];
     unpack(&archive(&replaced)[..], &inside, None).unwrap();
     assert_eq!(sh(&outer, "ls out; cat out/f in/s in/shared"), b"f\nold\nnewnew");
 }
@@ -193,12 +196,14 @@ fn a_cut_anywhere_is_corrupt_and_damage_never_panics() {
 }
 
 #[test]
-fn a_huge_header_is_refused_unread() {
+fn a_huge_header_and_an_endless_trailer_are_refused() {
     let mut header = tar::Header::new_gnu();
     header.set_entry_type(tar::EntryType::GNULongName);
     header.set_size(1 << 40);
     header.set_cksum();
     assert!(matches!(paths(header.as_bytes()), Err(Error::Limit(_))));
+    let endless = Reader::new(io::repeat(0), Rules::default()).next_entry();
+    assert!(matches!(endless, Err(Error::Limit(_))));
 }
 
 #[test]
