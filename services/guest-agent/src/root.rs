@@ -37,7 +37,7 @@ pub fn enter() -> io::Result<()> {
     for name in MOUNTS {
         let (source, target) = (Path::new("/").join(name), root.join(name));
         match name {
-            // Below it are the cgroups, by which the workload could leave its limits.
+            // The cgroups are mounted below it, and are the agent's alone.
             "sys" => mount_bind(source, target),
             _ => mount_bind_recursive(source, target),
         }

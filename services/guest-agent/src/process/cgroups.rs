@@ -1,13 +1,13 @@
 //! The limit on processes, and the knowledge of which command each one descends from.
 //!
-//! gVisor charges a fork to its own `pids` cgroup and not to the parents of that, so the two jobs
-//! take two hierarchies: one `pids` cgroup for the whole workload, and a `job` cgroup for each
-//! command. The agent is in neither. gVisor never frees a cgroup, so empty ones are used again.
+//! The two jobs take two hierarchies, since gVisor does not charge a fork to a cgroup's parents: one
+//! `pids` cgroup for the whole workload, and a `job` cgroup for each command. The agent is in
+//! neither. gVisor never frees a cgroup, so empty ones are used again.
 
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io,
+    io::{self, Read},
     os::fd::{AsFd, BorrowedFd},
     sync::{Arc, Mutex},
     time::Duration,
@@ -15,15 +15,15 @@ use std::{
 
 use rustix::{
     fs::{Mode, OFlags, mkdirat, openat},
-    process::{Pid, Signal, kill_process},
+    process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit},
 };
 
 use crate::task::lock;
 
 const WORKLOAD: &str = "/sys/fs/cgroup/pids/workload";
 const JOBS: &str = "/sys/fs/cgroup/job";
-/// How often a kill looks for new members to stop before it kills those that it has.
-const STOP_ROUNDS: usize = 8;
+/// How often a kill looks for new members before it lets other calls run.
+const ROUNDS: usize = 16;
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Cgroups {
@@ -44,10 +44,11 @@ impl Cgroups {
     pub fn create(limit: u32) -> io::Result<Self> {
         fs::create_dir(WORKLOAD)?;
         let workload = File::open(WORKLOAD)?;
-        rustix::io::write(
-            open(&workload, "pids.max", OFlags::WRONLY)?,
-            format!("{limit}").as_ref(),
-        )?;
+        fs::write(format!("{WORKLOAD}/pids.max"), limit.to_string())?;
+        // gVisor 20240729 counts exactly, but checks `pids.max` on only one fork in seven. This limit
+        // holds, for each user apart and with zombies included. The agent's capabilities exempt it.
+        let each = Some(limit.into());
+        setrlimit(Resource::Nproc, Rlimit { current: each, maximum: each })?;
         let workload_members = open(&workload, "cgroup.procs", OFlags::WRONLY)?;
         let jobs = File::open(JOBS)?;
         Ok(Self { limit, workload, workload_members, jobs, pool: Mutex::default() })
@@ -110,24 +111,26 @@ impl Tree {
     /// Returns once all its members are gone.
     pub async fn kill(&self) -> io::Result<()> {
         let mut pause = Duration::from_millis(1);
-        loop {
-            // A fork bomb would refill each place that a kill frees. A stopped process keeps its.
-            let mut stopped = HashSet::new();
-            for _ in 0..STOP_ROUNDS {
-                let mut members = self.members()?;
-                members.retain(|&pid| stopped.insert(pid));
-                if members.is_empty() {
-                    break;
-                }
-                signal_all(members, Signal::STOP);
-            }
-            if stopped.is_empty() {
-                return Ok(());
-            }
-            signal_all(stopped, Signal::KILL);
+        while self.kill_members()? {
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
+        Ok(())
+    }
+
+    /// Signals members until no new one appears. False if there were none. The reaper shares this
+    /// thread, so the dead keep their places meanwhile and a fork bomb cannot refill them.
+    fn kill_members(&self) -> io::Result<bool> {
+        let mut killed = HashSet::new();
+        for _ in 0..ROUNDS {
+            let mut members = self.members()?;
+            members.retain(|&pid| killed.insert(pid));
+            if members.is_empty() {
+                break;
+            }
+            signal_all(&members, Signal::KILL);
+        }
+        Ok(!killed.is_empty())
     }
 }
 
@@ -138,8 +141,8 @@ impl Drop for Tree {
 }
 
 /// Those that have ended meanwhile need no signal.
-pub fn signal_all(processes: impl IntoIterator<Item = Pid>, signal: Signal) {
-    for pid in processes {
+pub fn signal_all(processes: &[Pid], signal: Signal) {
+    for &pid in processes {
         let _ = kill_process(pid, signal);
     }
 }
@@ -154,5 +157,5 @@ fn open(directory: &File, name: &str, access: OFlags) -> io::Result<File> {
 
 fn read(directory: &File, name: &str) -> io::Result<String> {
     // Reading through `Take` skips the two calls that ask a file for its size.
-    io::read_to_string(io::Read::take(open(directory, name, OFlags::RDONLY)?, u64::MAX))
+    io::read_to_string(open(directory, name, OFlags::RDONLY)?.take(u64::MAX))
 }

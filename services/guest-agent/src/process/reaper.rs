@@ -10,9 +10,11 @@ use std::{
 };
 
 use rustix::process::{self, WaitOptions, WaitStatus};
-use tokio::{net::unix::pipe::Receiver, sync::oneshot};
+use tokio::{net::unix::pipe::Receiver, sync::oneshot, task::yield_now};
 
 use crate::task::lock;
+
+const BATCH: usize = 16;
 
 #[derive(Default)]
 pub struct Reaper {
@@ -28,8 +30,13 @@ impl Reaper {
         tokio::spawn(async move {
             while signals.readable().await.is_ok() {
                 // Signals merge, so each is taken before the children are looked at.
-                while signals.try_read(&mut [0; 128]).is_ok() {}
-                this.reap();
+                let _ = signals.try_read(&mut [0; 128]);
+                let mut more = true;
+                while more {
+                    more = this.reap();
+                    // A fork bomb never runs out of orphans, and the call that kills it must get in.
+                    yield_now().await;
+                }
             }
         });
         Ok(reaper)
@@ -44,8 +51,10 @@ impl Reaper {
         (pid, status)
     }
 
-    fn reap(&self) {
-        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+    /// Reaps one batch. True if there may be more.
+    fn reap(&self) -> bool {
+        for _ in 0..BATCH {
+            let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) else { return false };
             let mut expected = lock(&self.expected);
             let is_it =
                 |(id, _): &(Arc<AtomicI32>, _)| id.load(Ordering::SeqCst) == pid.as_raw_pid();
@@ -53,5 +62,6 @@ impl Reaper {
                 let _ = expected.swap_remove(index).1.send(status);
             }
         }
+        true
     }
 }

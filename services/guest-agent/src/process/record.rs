@@ -117,7 +117,7 @@ impl Process {
         // gVisor neither tells the foreground of a new size nor says who that is.
         let mut session = self.tree.members().map_err(internal)?;
         session.retain(|&member| getsid(Some(member)) == Ok(self.pid));
-        signal_all(session, Signal::WINCH);
+        signal_all(&session, Signal::WINCH);
         Ok(())
     }
 
