@@ -1,6 +1,6 @@
 //! Limits that both ends of a call must know, and the checks for them. `docs/limits.md` lists all.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use crate::Fault;
 
@@ -77,6 +77,21 @@ pub fn check_request_id(request_id: &str) -> Result<(), Fault> {
         return Err(Fault::invalid("request_id", problem));
     }
     Ok(())
+}
+
+/// A size within `allowed`, where zero asks for `default`.
+pub fn size(
+    field: &str,
+    bytes: u64,
+    default: u64,
+    allowed: RangeInclusive<u64>,
+) -> Result<u64, Fault> {
+    let bytes = if bytes == 0 { default } else { bytes };
+    if allowed.contains(&bytes) {
+        return Ok(bytes);
+    }
+    let (least, most) = (allowed.start() / MIB, allowed.end() / TIB);
+    Err(Fault::invalid(field, format!("{bytes} bytes is not between {least} MiB and {most} TiB")))
 }
 
 /// How many items a page holds when the caller asked for `requested`.

@@ -1,0 +1,26 @@
+//! Postgres and Redis for the control services.
+//!
+//! Every change follows one pattern. The call commits its intent, a row in a transitional state,
+//! together with its [`Request`]. It then takes the row's [`Lock`] and *settles* it, by steps that
+//! are safe to repeat. If the process dies, a retry or the service's reconciler settles it instead.
+
+mod column;
+mod database;
+mod error;
+mod page;
+mod redis;
+mod request;
+mod update;
+
+pub use self::{
+    column::{Proto, timestamp},
+    database::{Database, Lock, Transaction},
+    error::{Error, Result, unique},
+    page::Page,
+    redis::Redis,
+    request::{Attempt, Request},
+    update::{Update, etag},
+};
+
+/// Labels as a column.
+pub type Labels = sqlx::types::Json<berth_api::limits::Labels>;

@@ -1,0 +1,62 @@
+//! Settings that every service takes, as flags or `BERTH_*` variables. Secrets come from variables
+//! alone, since any user of a machine can read a command line.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, ensure};
+use clap::{Args, ValueEnum};
+use http::Uri;
+use secrecy::SecretString;
+
+#[derive(Args, Clone, Debug)]
+#[command(after_help = "BERTH_MESH_TOKEN must hold the secret that the mesh's processes share.")]
+pub struct Options {
+    /// Where to serve gRPC.
+    #[arg(long, env = "BERTH_LISTEN")]
+    pub listen: SocketAddr,
+    /// Where to serve Prometheus metrics, at /metrics.
+    #[arg(long, env = "BERTH_METRICS_LISTEN")]
+    pub metrics_listen: Option<SocketAddr>,
+    /// The OTLP/gRPC collector to send traces to.
+    #[arg(long, env = "BERTH_OTLP_ENDPOINT")]
+    pub otlp_endpoint: Option<Uri>,
+    /// What to log, such as `debug` or `info,berth_volume=debug`.
+    #[arg(long, env = "BERTH_LOG", default_value = "info")]
+    pub log: String,
+    /// How to write logs to standard error.
+    #[arg(long, env = "BERTH_LOG_FORMAT", default_value = "json")]
+    pub log_format: LogFormat,
+    /// The policy service.
+    #[arg(long, env = "BERTH_POLICY_URL", default_value = "http://127.0.0.1:7701")]
+    pub policy_url: Uri,
+    /// The scheduler.
+    #[arg(long, env = "BERTH_SCHEDULER_URL", default_value = "http://127.0.0.1:7702")]
+    pub scheduler_url: Uri,
+    /// The volume service.
+    #[arg(long, env = "BERTH_VOLUME_URL", default_value = "http://127.0.0.1:7703")]
+    pub volume_url: Uri,
+    /// The snapshot service.
+    #[arg(long, env = "BERTH_SNAPSHOT_URL", default_value = "http://127.0.0.1:7704")]
+    pub snapshot_url: Uri,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug)]
+pub enum LogFormat {
+    Json,
+    Text,
+}
+
+/// Reads a variable that holds a secret of at least `shortest` bytes.
+pub fn secret_from_env(name: &str, shortest: usize) -> anyhow::Result<SecretString> {
+    // `VarError` would print a value that is not Unicode.
+    let value = std::env::var(name).ok().with_context(|| format!("{name} is not set"))?;
+    let value = value.trim();
+    ensure!(value.len() >= shortest, "{name} must have at least {shortest} characters");
+    Ok(value.into())
+}
+
+/// Reads `KEY=VALUE`.
+pub fn parse_label(text: &str) -> anyhow::Result<(String, String)> {
+    let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

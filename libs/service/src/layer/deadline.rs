@@ -1,0 +1,51 @@
+//! Answers every call by its deadline, or by its method's longest time if that comes first.
+
+use std::time::Duration;
+
+use axum::{extract::Request, middleware::Next, response::Response};
+use berth_api::Reason;
+
+use crate::access::Method;
+
+/// tonic runs a timer of its own on the same header, and answers CANCELLED with no reason.
+const HEAD_START: Duration = Duration::from_millis(2);
+
+pub(crate) async fn deadline(request: Request, next: Next) -> Response {
+    let asked = request.headers().get("grpc-timeout").and_then(|value| parse(value.to_str().ok()?));
+    let longest = Method::find(request.uri().path()).map_or(Duration::MAX, |method| method.longest);
+    let allowed = asked.map_or(longest, |asked| asked.saturating_sub(HEAD_START).min(longest));
+    tokio::time::timeout(allowed, next.run(request)).await.unwrap_or_else(|_| {
+        super::refuse(Reason::DeadlineExceeded.because(
+            "the deadline passed; the work may still finish, so retry with the same request id",
+        ))
+    })
+}
+
+/// gRPC's form: up to eight digits and a unit.
+fn parse(text: &str) -> Option<Duration> {
+    let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(digits.parse().ok()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_grpc_timeouts() {
+        assert_eq!(parse("2M"), Some(Duration::from_secs(120)));
+        assert_eq!(parse("99999999u"), Some(Duration::from_micros(99_999_999)));
+        for wrong in ["", "S", "5", "5x", "-5S", "5é"] {
+            assert_eq!(parse(wrong), None, "{wrong}");
+        }
+    }
+}

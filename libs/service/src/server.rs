@@ -1,0 +1,162 @@
+//! A service's life: start, serve, and stop on SIGINT or SIGTERM.
+
+use std::{process::ExitCode, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::{Router, middleware, routing::get};
+use berth_api::limits;
+use http::header::CONTENT_TYPE;
+use tokio::signal::unix::{SignalKind, signal};
+use tonic::{service::Routes, transport::server::TcpIncoming};
+use tonic_health::ServingStatus;
+
+use crate::{
+    Authenticate, Mesh, Options, Tasks,
+    identity::MeshToken,
+    layer::{self, Metrics},
+    secret_from_env, telemetry,
+};
+
+/// How long calls in flight get to finish at shutdown. Reconcilers finish what is cut off.
+const GRACE: Duration = Duration::from_secs(5);
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A service's `main`: sets up what all share, and runs `service` until it returns.
+pub fn run(
+    name: &str,
+    options: Options,
+    service: impl AsyncFnOnce(Server) -> anyhow::Result<()>,
+) -> ExitCode {
+    let result = (|| {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let traces = runtime.block_on(async { telemetry::start(name, &options) })?;
+        let result = runtime.block_on(async { service(Server::new(options)?).await });
+        if let Some(Err(error)) = traces.map(|traces| traces.shutdown_with_timeout(GRACE)) {
+            tracing::warn!(%error, "the last traces were not sent");
+        }
+        runtime.shutdown_background();
+        result
+    })();
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("berth-{name}: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Owns a service's port and its background tasks.
+pub struct Server {
+    pub mesh: Mesh,
+    pub tasks: Tasks,
+    options: Options,
+    incoming: TcpIncoming,
+    mesh_token: Arc<MeshToken>,
+}
+
+impl Server {
+    fn new(options: Options) -> anyhow::Result<Self> {
+        let token = secret_from_env("BERTH_MESH_TOKEN", 16)?;
+        // Bound first, so that callers queue while the service starts and are not turned away.
+        let incoming = TcpIncoming::bind(options.listen)
+            .with_context(|| format!("cannot listen on {}", options.listen))?;
+        Ok(Self {
+            mesh: Mesh::new(&options, &token)?,
+            options,
+            incoming: incoming.with_nodelay(Some(true)),
+            mesh_token: Arc::new(MeshToken(token)),
+            tasks: Tasks::default(),
+        })
+    }
+
+    /// Serves an inner port. `services` names those in `routes`, for reflection and health.
+    pub async fn serve(self, routes: Routes, services: &[&str]) -> anyhow::Result<()> {
+        let detach = middleware::from_fn_with_state(self.tasks.tracker.clone(), layer::detach);
+        let identities = self.mesh_token.clone();
+        self.serve_with(routes.into_axum_router().layer(detach), services, identities).await
+    }
+
+    /// Serves `router` to the callers that `identities` knows.
+    pub async fn serve_with(
+        self,
+        router: Router,
+        services: &[&str],
+        identities: Arc<dyn Authenticate>,
+    ) -> anyhow::Result<()> {
+        let metrics = Arc::new(Metrics::new());
+        self.serve_metrics(metrics.clone()).await?;
+
+        let (health, health_service) = tonic_health::server::health_reporter();
+        for service in services {
+            health.set_service_status(service, ServingStatus::Serving).await;
+        }
+        let router = Routes::from(router)
+            .add_service(health_service)
+            .add_service(reflection(services).build_v1()?)
+            .add_service(reflection(services).build_v1alpha()?)
+            .into_axum_router()
+            .layer(middleware::from_fn_with_state(identities, layer::authorize))
+            .layer(middleware::from_fn(layer::deadline))
+            .layer(middleware::from_fn_with_state(metrics, layer::observe));
+
+        let serving = tonic::transport::Server::builder()
+            .initial_stream_window_size(limits::STREAM_WINDOW)
+            .initial_connection_window_size(limits::CONNECTION_WINDOW)
+            .max_frame_size(limits::FRAME_BYTES)
+            .max_concurrent_streams(limits::STREAMS)
+            // One connection carries many tenants' calls: a burst of cancels must not end it.
+            .http2_max_pending_accept_reset_streams(Some(limits::STREAMS as usize))
+            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .serve_with_incoming_shutdown(
+                Routes::from(router).prepare(),
+                self.incoming,
+                self.tasks.stopping.cancelled(),
+            );
+        let mut serving = std::pin::pin!(serving);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        tracing::info!(address = %self.options.listen, "serving");
+        tokio::select! {
+            result = &mut serving => return Ok(result?),
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+
+        tracing::info!("stopping");
+        for service in services.iter().chain(&[""]) {
+            health.set_service_status(service, ServingStatus::NotServing).await;
+        }
+        self.tasks.stopping.cancel();
+        self.tasks.tracker.close();
+        let drained = async { tokio::join!(serving, self.tasks.tracker.wait()).0 };
+        Ok(tokio::time::timeout(GRACE, drained).await.unwrap_or(Ok(()))?)
+    }
+
+    async fn serve_metrics(&self, metrics: Arc<Metrics>) -> anyhow::Result<()> {
+        let Some(address) = self.options.metrics_listen else { return Ok(()) };
+        let listener = tokio::net::TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot serve metrics on {address}"))?;
+        let page = async move || ([(CONTENT_TYPE, OPEN_METRICS)], metrics.render());
+        self.tasks.spawn(async {
+            if let Err(error) =
+                axum::serve(listener, Router::new().route("/metrics", get(page))).await
+            {
+                tracing::error!(%error, "metrics are no longer served");
+            }
+        });
+        Ok(())
+    }
+}
+
+fn reflection(services: &[&str]) -> tonic_reflection::server::Builder<'static> {
+    let described = tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(berth_api::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        // With this, grpcurl prints an error's reason.
+        .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+        .with_service_name(tonic_health::pb::health_server::SERVICE_NAME);
+    services.iter().fold(described, |described, service| described.with_service_name(*service))
+}
