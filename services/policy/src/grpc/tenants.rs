@@ -1,0 +1,99 @@
+use berth_api::{
+    limits,
+    name::{Kind, Name, check_id},
+    policy::v1::{self as api, tenant_service_server::TenantService},
+};
+use berth_service::{Call, Caller, Reply, reply};
+use berth_store::{Page, Request, Update, etag, timestamp};
+use secrecy::ExposeSecret;
+use uuid::Uuid;
+
+use crate::{
+    Policy,
+    store::tenants::{self, TenantRow},
+};
+
+/// The scope of the admin's request ids.
+const ADMIN: Uuid = Uuid::nil();
+
+#[tonic::async_trait]
+impl TenantService for Policy {
+    async fn create_tenant(
+        &self,
+        call: Call<api::CreateTenantRequest>,
+    ) -> Reply<api::CreateTenantResponse> {
+        let call = call.into_inner();
+        let request = Request::new(ADMIN, &call.request_id, "CreateTenant", &call)?;
+        let api::Tenant { labels, storage_limit_bytes, .. } = call.tenant.unwrap_or_default();
+        check_id("tenant_id", &call.tenant_id)?;
+        limits::check_labels(&labels)?;
+        let (tenant, token) =
+            self.create_tenant(&call.tenant_id, &labels, storage_limit_bytes, &request).await?;
+        let token = token.expose_secret().to_owned();
+        reply(api::CreateTenantResponse { tenant: Some(convert(tenant)), token })
+    }
+
+    async fn get_tenant(&self, call: Call<api::GetTenantRequest>) -> Reply<api::Tenant> {
+        let tenant = self.tenant_for(Caller::of(&call)?, "name", &call.get_ref().name).await?;
+        reply(convert(tenants::find(&self.database.pool, &tenant.id).await?))
+    }
+
+    async fn list_tenants(
+        &self,
+        call: Call<api::ListTenantsRequest>,
+    ) -> Reply<api::ListTenantsResponse> {
+        let call = call.into_inner();
+        let page = Page::new(call.page_size, &call.page_token, call.labels)?;
+        let rows = tenants::list(&self.database.pool, &page).await?;
+        let (tenants, next_page_token) = page.finish(rows, |row| row.uid, convert);
+        reply(api::ListTenantsResponse { tenants, next_page_token })
+    }
+
+    async fn update_tenant(&self, call: Call<api::UpdateTenantRequest>) -> Reply<api::Tenant> {
+        let call = call.into_inner();
+        let request = Request::new(ADMIN, &call.request_id, "UpdateTenant", &call)?;
+        let new = call.tenant.unwrap_or_default();
+        let id = Name::parse("tenant.name", &new.name, &[Kind::Tenant])?.id;
+        let update = Update::new(call.update_mask, &["storage_limit_bytes"], new.etag, new.labels)?;
+        let limit = update.field("storage_limit_bytes", new.storage_limit_bytes);
+        reply(convert(self.update_tenant(id, &update, limit, &request).await?))
+    }
+
+    async fn delete_tenant(&self, call: Call<api::DeleteTenantRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let request = Request::new(ADMIN, &call.request_id, "DeleteTenant", &call)?;
+        let id = Name::parse("name", &call.name, &[Kind::Tenant])?.id;
+        reply(self.delete_tenant(id, call.force, &request).await?)
+    }
+}
+
+impl Policy {
+    /// The tenant that a call is about: the caller itself, or the one that the admin names.
+    pub(super) async fn tenant_for(
+        &self,
+        caller: Caller,
+        field: &str,
+        name: &str,
+    ) -> berth_store::Result<berth_service::Tenant> {
+        if let Caller::Tenant(tenant) = caller {
+            tenant.check_parent(name)?;
+            return Ok(tenant);
+        }
+        if name.is_empty() {
+            return Err(berth_api::Fault::invalid(field, "the admin must name the tenant").into());
+        }
+        let id = Name::parse(field, name, &[Kind::Tenant])?.id;
+        Ok(tenants::find(&self.database.pool, id).await?.identity())
+    }
+}
+
+fn convert(tenant: TenantRow) -> api::Tenant {
+    api::Tenant {
+        name: format!("tenants/{}", tenant.id),
+        uid: tenant.uid.into(),
+        labels: tenant.labels.0,
+        create_time: timestamp(tenant.create_time),
+        etag: etag(tenant.update_time),
+        storage_limit_bytes: tenant.storage_limit_bytes,
+    }
+}

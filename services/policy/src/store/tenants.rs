@@ -1,0 +1,115 @@
+use std::time::Duration;
+
+use berth_api::{Fault, limits, name::Kind};
+use berth_service::{Tenant, uid::TenantUid};
+use berth_store::{Labels, Page, Result, unique};
+use sqlx::{FromRow, PgConnection, PgPool, query, query_as, query_scalar, types::Json};
+use time::OffsetDateTime;
+
+#[derive(Clone, Copy, Debug, sqlx::Type)]
+#[sqlx(type_name = "tenant_state", rename_all = "lowercase")]
+pub enum State {
+    Pending,
+    Active,
+    Deleting,
+}
+
+#[derive(Debug, FromRow)]
+pub struct TenantRow {
+    pub uid: TenantUid,
+    pub id: String,
+    pub labels: Labels,
+    #[sqlx(try_from = "i64")]
+    pub storage_limit_bytes: u64,
+    pub state: State,
+    pub create_time: OffsetDateTime,
+    pub update_time: OffsetDateTime,
+}
+
+impl TenantRow {
+    pub fn identity(&self) -> Tenant {
+        Tenant { uid: self.uid, id: self.id.clone() }
+    }
+}
+
+pub async fn get(pool: &PgPool, uid: TenantUid) -> Result<Option<TenantRow>> {
+    Ok(query_as("SELECT * FROM tenants WHERE uid = $1").bind(uid).fetch_optional(pool).await?)
+}
+
+pub async fn find(pool: &PgPool, id: &str) -> Result<TenantRow> {
+    let found = query_as("SELECT * FROM tenants WHERE id = $1 AND state <> 'deleting'").bind(id);
+    Ok(found.fetch_optional(pool).await?.ok_or_else(|| Fault::not_found(Kind::Tenant, id))?)
+}
+
+pub async fn list(pool: &PgPool, page: &Page) -> Result<Vec<TenantRow>> {
+    let listed = query_as(
+        "SELECT * FROM tenants WHERE uid > $1 AND labels @> $2 AND state <> 'deleting'
+         ORDER BY uid LIMIT $3",
+    );
+    Ok(page.bind(listed).fetch_all(pool).await?)
+}
+
+pub async fn unsettled(pool: &PgPool, deleted_for: Duration) -> Result<Vec<TenantUid>> {
+    let stale = query_scalar(
+        "SELECT uid FROM tenants WHERE state <> 'active'
+         AND update_time < now() - CASE state WHEN 'deleting' THEN $1 ELSE interval '2s' END
+         ORDER BY random() LIMIT 100",
+    );
+    Ok(stale.bind(deleted_for).fetch_all(pool).await?)
+}
+
+pub async fn insert(
+    connection: &mut PgConnection,
+    uid: TenantUid,
+    id: &str,
+    labels: &limits::Labels,
+    storage_limit_bytes: u64,
+) -> Result<()> {
+    query("INSERT INTO tenants (uid, id, labels, storage_limit_bytes) VALUES ($1, $2, $3, $4)")
+        .bind(uid)
+        .bind(id)
+        .bind(Json(labels))
+        .bind(storage_limit_bytes.cast_signed())
+        .execute(connection)
+        .await
+        .map_err(unique(Kind::Tenant, id))?;
+    Ok(())
+}
+
+pub async fn update(
+    connection: &mut PgConnection,
+    uid: TenantUid,
+    labels: Option<&limits::Labels>,
+    storage_limit_bytes: Option<u64>,
+) -> Result<()> {
+    query(
+        "UPDATE tenants SET labels = coalesce($2, labels), update_time = now(),
+             storage_limit_bytes = coalesce($3, storage_limit_bytes),
+             state = CASE WHEN $3 IS NULL THEN state ELSE 'pending' END
+         WHERE uid = $1 AND state <> 'deleting'",
+    )
+    .bind(uid)
+    .bind(labels.map(Json))
+    .bind(storage_limit_bytes.map(u64::cast_signed))
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+pub async fn mark_active(pool: &PgPool, uid: TenantUid) -> Result<()> {
+    let marked = query("UPDATE tenants SET state = 'active' WHERE uid = $1 AND state = 'pending'");
+    marked.bind(uid).execute(pool).await?;
+    Ok(())
+}
+
+/// Frees the tenant's id, and ends its tokens.
+pub async fn mark_deleting(connection: &mut PgConnection, uid: TenantUid) -> Result<()> {
+    let marked = query("UPDATE tenants SET state = 'deleting', update_time = now() WHERE uid = $1");
+    marked.bind(uid).execute(connection).await?;
+    Ok(())
+}
+
+pub async fn delete(pool: &PgPool, uid: TenantUid) -> Result<()> {
+    query("DELETE FROM tenants WHERE uid = $1").bind(uid).execute(pool).await?;
+    Ok(())
+}

@@ -1,0 +1,24 @@
+use berth_service::uid::OperationUid;
+use berth_store::Result;
+use sqlx::{PgConnection, PgPool, query, query_scalar};
+
+pub async fn insert(connection: &mut PgConnection, operation: OperationUid) -> Result<()> {
+    query("INSERT INTO holders VALUES ($1)").bind(operation).execute(connection).await?;
+    Ok(())
+}
+
+/// The operations that no sandbox is in the middle of.
+pub async fn finished(pool: &PgPool) -> Result<Vec<OperationUid>> {
+    let finished = query_scalar(
+        "SELECT operation FROM holders WHERE NOT EXISTS (
+             SELECT FROM sandboxes
+             WHERE operation = holders.operation AND state IN ('creating', 'restoring')
+         ) LIMIT 1000",
+    );
+    Ok(finished.fetch_all(pool).await?)
+}
+
+pub async fn delete(pool: &PgPool, operations: &[OperationUid]) -> Result<()> {
+    query("DELETE FROM holders WHERE operation = ANY($1)").bind(operations).execute(pool).await?;
+    Ok(())
+}

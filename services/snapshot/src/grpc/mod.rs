@@ -1,0 +1,26 @@
+mod images;
+mod mesh;
+mod snapshots;
+
+use berth_api::{
+    mesh::v1::snapshot_mesh_service_server::{self, SnapshotMeshServiceServer},
+    snapshot::v1::{
+        image_service_server::{self, ImageServiceServer},
+        snapshot_service_server::{self, SnapshotServiceServer},
+    },
+};
+use tonic::service::Routes;
+
+use crate::Snapshots;
+
+pub const SERVICES: &[&str] = &[
+    snapshot_service_server::SERVICE_NAME,
+    image_service_server::SERVICE_NAME,
+    snapshot_mesh_service_server::SERVICE_NAME,
+];
+
+pub fn routes(snapshots: Snapshots) -> Routes {
+    Routes::new(SnapshotServiceServer::new(snapshots.clone()))
+        .add_service(ImageServiceServer::new(snapshots.clone()))
+        .add_service(SnapshotMeshServiceServer::new(snapshots))
+}

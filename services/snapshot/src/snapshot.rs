@@ -1,0 +1,116 @@
+//! Taking and deleting snapshots. A crash leaves one `Making`, and it is captured a little later:
+//! its caller has had no answer yet, so no earlier instant was promised.
+
+use berth_api::{
+    Fault,
+    limits::Labels,
+    mesh::v1::{DescribeSandboxRequest, DescribeVolumeRequest, EnsureSnapshotRequest},
+    name::Kind,
+};
+use berth_service::uid::{SnapshotUid, TenantUid};
+use berth_store::{Attempt, Lock, Request, Result};
+
+use crate::{
+    Snapshots,
+    store::{
+        State,
+        snapshots::{self, Snapshot},
+    },
+};
+
+pub enum Subject<'a> {
+    Sandbox(&'a str),
+    Volume(&'a str),
+}
+
+impl Snapshots {
+    pub async fn create_snapshot(
+        &self,
+        tenant: TenantUid,
+        id: &str,
+        labels: &Labels,
+        subject: Subject<'_>,
+        request: &Request,
+    ) -> Result<Snapshot> {
+        let commit = async {
+            let (tenant_uid, uid) = (tenant.into(), SnapshotUid::generate());
+            let source = match subject {
+                Subject::Sandbox(id) => {
+                    let request = DescribeSandboxRequest { tenant_uid, sandbox_id: id.into() };
+                    self.mesh.scheduler().describe_sandbox(request).await?.into_inner()
+                }
+                Subject::Volume(id) => {
+                    let request = DescribeVolumeRequest { tenant_uid, volume_id: id.into() };
+                    self.mesh.volumes().describe_volume(request).await?.into_inner()
+                }
+            };
+            let lock = self.database.lock(uid).await?;
+            let mut transaction = self.database.begin(request, uid).await?;
+            let snapshot =
+                snapshots::insert(&mut transaction, uid, tenant, Some(id), labels, source).await?;
+            transaction.commit().await?;
+            Ok((Some(snapshot), lock))
+        };
+        let (snapshot, lock) = match request.once(&self.database, commit).await? {
+            Attempt::First(first) => first,
+            Attempt::Repeat(uid) => {
+                let lock = self.database.lock(uid).await?;
+                (snapshots::get(&self.database.pool, uid.into()).await?, lock)
+            }
+        };
+        match snapshot {
+            Some(snapshot) if snapshot.state == State::Making => {
+                self.capture(snapshot, &lock).await
+            }
+            Some(snapshot) if snapshot.state == State::Ready => Ok(snapshot),
+            _ => Err(Fault::not_found(Kind::Snapshot, id).into()),
+        }
+    }
+
+    /// Has the host take a snapshot that is `Making`, or undoes it if the host cannot.
+    pub async fn capture(&self, snapshot: Snapshot, _lock: &Lock) -> Result<Snapshot> {
+        let source = &snapshot.source.0;
+        let request = EnsureSnapshotRequest {
+            tenant_uid: snapshot.tenant_uid.into(),
+            snapshot_uid: snapshot.uid.into(),
+            volume_uid: source.volume_uid.clone(),
+            sandbox_uid: source.sandbox_uid.clone(),
+        };
+        let taken: Result<_> =
+            async { Ok(self.mesh.host(&source.host).await?.ensure_snapshot(request).await?) }.await;
+        if taken.as_ref().is_err_and(|error| error.is_final()) {
+            let mut transaction = self.database.pool.begin().await?;
+            Request::forget(&mut transaction, snapshot.uid).await?;
+            snapshots::advance(&mut *transaction, snapshot.uid, State::Collecting).await?;
+            transaction.commit().await?;
+        }
+        taken?;
+        // An automatic snapshot lasts only while it is held, so that it never keeps a volume full.
+        let state = if snapshot.id.is_some() { State::Ready } else { State::Deleted };
+        snapshots::advance(&self.database.pool, snapshot.uid, state).await?;
+        Ok(Snapshot { state, ..snapshot })
+    }
+
+    /// Frees the name. The reconciler frees the files.
+    pub async fn delete_snapshot(
+        &self,
+        tenant: TenantUid,
+        id: &str,
+        request: &Request,
+    ) -> Result<()> {
+        let commit = async {
+            let uid = snapshots::find(&self.database.pool, tenant, id).await?.uid;
+            let mut transaction = self.database.begin(request, uid).await?;
+            snapshots::advance(&mut *transaction, uid, State::Deleted).await?;
+            Ok(transaction.commit().await?)
+        };
+        request.once(&self.database, commit).await.map(drop)
+    }
+
+    pub async fn find_captured(&self, tenant: TenantUid, id: &str) -> Result<Snapshot> {
+        match snapshots::find(&self.database.pool, tenant, id).await? {
+            snapshot if snapshot.state == State::Ready => Ok(snapshot),
+            _ => Err(Fault::not_ready(Kind::Snapshot, id, "still being captured").into()),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+use berth_api::{Fault, limits, mesh::v1::Source, name::Kind};
+use berth_service::uid::{SnapshotUid, TenantUid};
+use berth_store::{Labels, Page, Proto, Result, unique};
+use sqlx::{FromRow, PgConnection, PgExecutor, PgPool, query, query_as, query_scalar, types::Json};
+use time::OffsetDateTime;
+
+use super::State;
+
+#[derive(Debug, FromRow)]
+pub struct Snapshot {
+    pub uid: SnapshotUid,
+    pub tenant_uid: TenantUid,
+    /// An automatic snapshot has none.
+    pub id: Option<String>,
+    pub labels: Labels,
+    pub state: State,
+    pub source: Proto<Source>,
+    pub create_time: OffsetDateTime,
+}
+
+pub async fn get(pool: &PgPool, uid: SnapshotUid) -> Result<Option<Snapshot>> {
+    Ok(query_as("SELECT * FROM snapshots WHERE uid = $1").bind(uid).fetch_optional(pool).await?)
+}
+
+pub async fn find(pool: &PgPool, tenant: TenantUid, id: &str) -> Result<Snapshot> {
+    let found =
+        query_as("SELECT * FROM snapshots WHERE tenant_uid = $1 AND id = $2 AND state <= 'ready'");
+    let found = found.bind(tenant).bind(id).fetch_optional(pool).await?;
+    Ok(found.ok_or_else(|| Fault::not_found(Kind::Snapshot, id))?)
+}
+
+pub async fn list(
+    pool: &PgPool,
+    tenant: TenantUid,
+    show_deleted: bool,
+    page: &Page,
+) -> Result<Vec<Snapshot>> {
+    let listed = query_as(
+        "SELECT * FROM snapshots WHERE uid > $1 AND labels @> $2 AND tenant_uid = $4
+             AND ($5 OR id IS NOT NULL AND state <= 'ready')
+         ORDER BY uid LIMIT $3",
+    );
+    Ok(page.bind(listed).bind(tenant).bind(show_deleted).fetch_all(pool).await?)
+}
+
+/// Snapshots whose capture was cut off, and deleted ones whose files nothing holds.
+pub async fn unsettled(pool: &PgPool) -> Result<Vec<SnapshotUid>> {
+    let stale = query_scalar(
+        "SELECT uid FROM snapshots
+         WHERE state = 'making' AND create_time < now() - interval '2s'
+            OR state IN ('deleted', 'collecting')
+               AND NOT EXISTS (SELECT FROM holds WHERE target_uid = uid AND keeps_files)
+         ORDER BY random() LIMIT 500",
+    );
+    Ok(stale.fetch_all(pool).await?)
+}
+
+pub async fn insert(
+    connection: &mut PgConnection,
+    uid: SnapshotUid,
+    tenant: TenantUid,
+    id: Option<&str>,
+    labels: &limits::Labels,
+    source: Source,
+) -> Result<Snapshot> {
+    query_as(
+        "INSERT INTO snapshots (uid, tenant_uid, id, labels, parent_uid, source)
+         VALUES ($1, $2, $3, $4, $5, $6) RETURNING *",
+    )
+    .bind(uid)
+    .bind(tenant)
+    .bind(id)
+    .bind(Json(labels))
+    .bind(SnapshotUid::parse_optional(&source.parent_uid)?)
+    .bind(Proto(source))
+    .fetch_one(connection)
+    .await
+    .map_err(unique(Kind::Snapshot, id.unwrap_or_default()))
+}
+
+/// States only move forward.
+pub async fn advance(executor: impl PgExecutor<'_>, uid: SnapshotUid, state: State) -> Result<()> {
+    let changed = query("UPDATE snapshots SET state = $2 WHERE uid = $1 AND state < $2");
+    changed.bind(uid).bind(state).execute(executor).await?;
+    Ok(())
+}
+
+/// Forgets the collected snapshots that nothing descends from. They take no new hold, so this needs
+/// no lock.
+pub async fn prune(pool: PgPool) -> Result<()> {
+    query(
+        "DELETE FROM snapshots AS old WHERE state = 'collected'
+         AND NOT EXISTS (SELECT FROM holds WHERE target_uid = old.uid)
+         AND NOT EXISTS (SELECT FROM snapshots WHERE parent_uid = old.uid)",
+    )
+    .execute(&pool)
+    .await?;
+    Ok(())
+}

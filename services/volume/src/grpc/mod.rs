@@ -1,0 +1,18 @@
+mod mesh;
+mod volumes;
+
+use berth_api::{
+    mesh::v1::volume_mesh_service_server::{self, VolumeMeshServiceServer},
+    volume::v1::volume_service_server::{self, VolumeServiceServer},
+};
+use tonic::service::Routes;
+
+use crate::Volumes;
+
+pub const SERVICES: &[&str] =
+    &[volume_service_server::SERVICE_NAME, volume_mesh_service_server::SERVICE_NAME];
+
+pub fn routes(volumes: Volumes) -> Routes {
+    Routes::new(VolumeServiceServer::new(volumes.clone()))
+        .add_service(VolumeMeshServiceServer::new(volumes))
+}
