@@ -15,9 +15,10 @@ use crate::ioctl;
 const MAGIC: u32 = 0x94;
 const SYNC: Ioctl = _IO(MAGIC, 8);
 const INO_LOOKUP: Ioctl = _IOWR::<InoLookup>(MAGIC, 18);
+const WAIT_SYNC: Ioctl = _IOW::<u64>(MAGIC, 22);
 const SNAP_CREATE: Ioctl = _IOW::<Subvolume>(MAGIC, 23);
 const SUBVOL_CREATE: Ioctl = _IOW::<Subvolume>(MAGIC, 24);
-const SUBVOL_SETFLAGS: Ioctl = _IOW::<u64>(MAGIC, 26);
+const START_SYNC: Ioctl = _IOR::<u64>(MAGIC, 24);
 const FS_INFO: Ioctl = _IOR::<FsInfo>(MAGIC, 31);
 const QUOTA_CTL: Ioctl = _IOWR::<[u64; 2]>(MAGIC, 40);
 const QGROUP_CREATE: Ioctl = _IOW::<[u64; 2]>(MAGIC, 42);
@@ -140,12 +141,6 @@ pub fn destroy(parent: &File, name: &OsStr) -> io::Result<()> {
     unsafe { ioctl(parent, SNAP_DESTROY, &raw mut arguments) }.map(drop)
 }
 
-pub fn set_read_only(subvolume: &File) -> io::Result<()> {
-    let mut flags = READ_ONLY;
-    // SAFETY: the request takes one `u64`.
-    unsafe { ioctl(subvolume, SUBVOL_SETFLAGS, &raw mut flags) }.map(drop)
-}
-
 /// The number of the subvolume that holds `file`.
 pub fn subvolume_id(file: &File) -> io::Result<u64> {
     let mut arguments = InoLookup { tree: 0, object: FIRST_FREE_OBJECT, name: [0; _] };
@@ -165,6 +160,16 @@ pub fn filesystem_id(file: &File) -> io::Result<[u8; 16]> {
 pub fn sync(file: &File) -> io::Result<()> {
     // SAFETY: the request takes no argument.
     unsafe { ioctl(file, SYNC, ptr::null_mut::<()>()) }.map(drop)
+}
+
+/// Commits the running transaction, without writing out any file's data.
+pub fn commit(file: &File) -> io::Result<()> {
+    let mut transaction = 0_u64;
+    // SAFETY: both requests take one `u64`: the first writes it, and the second reads it.
+    unsafe {
+        ioctl(file, START_SYNC, &raw mut transaction)?;
+        ioctl(file, WAIT_SYNC, &raw mut transaction).map(drop)
+    }
 }
 
 /// Needs Linux 6.7. Does nothing where quotas of either kind are already on.

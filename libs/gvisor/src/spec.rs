@@ -1,0 +1,80 @@
+//! What runsc is told: its flags, and the OCI spec.
+
+use std::{io, path::Path};
+
+use serde_json::{Value, json};
+
+use crate::layout::{AGENT, Sources};
+
+#[rustfmt::skip]
+pub(crate) const FLAGS: [&str; 7] = [
+    // Short wherever the instance's directory is, since runsc puts a socket here.
+    "--root=/proc/self/cwd/state",
+    "--network=none",
+    // Writes go straight to the pool, where a snapshot finds them.
+    "--overlay2=none",
+    "--file-access=exclusive",
+    "--file-access-mounts=shared",
+    // The only host socket that a guest can see is its own agent's.
+    "--host-uds=open",
+    "--cpu-num-from-quota",
+];
+
+/// Docker's defaults, and two that the guest agent keeps from its commands: one to mount, and one
+/// to set their limits. All are capabilities within gVisor's kernel, never the host's.
+#[rustfmt::skip]
+const CAPABILITIES: [&str; 16] = [
+    "CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL",
+    "CAP_MKNOD", "CAP_NET_BIND_SERVICE", "CAP_NET_RAW", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP",
+    "CAP_SETUID", "CAP_SYS_CHROOT",
+    "CAP_SYS_ADMIN", "CAP_SYS_RESOURCE",
+];
+
+const CPU_PERIOD_MICROSECONDS: u32 = 100_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub cpus: f64,
+    pub memory_bytes: u64,
+    pub max_processes: u32,
+    pub scratch_bytes: u64,
+}
+
+pub(crate) fn oci(
+    cgroup: &str,
+    skeleton: &Path,
+    sources: &Sources,
+    limits: Limits,
+) -> io::Result<Value> {
+    let (mounts, annotations) = sources.describe(limits.scratch_bytes)?;
+    let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({ "type": kind }));
+    Ok(json!({
+        "ociVersion": "1.0.2",
+        "root": { "path": skeleton.to_string_lossy() },
+        "process": {
+            "args": [format!("/{AGENT}")],
+            "cwd": "/",
+            "user": { "uid": 0, "gid": 0 },
+            "capabilities": { "bounding": CAPABILITIES, "effective": CAPABILITIES, "permitted": CAPABILITIES },
+            "rlimits": [{ "type": "RLIMIT_NOFILE", "soft": 65_536, "hard": 1_048_576 }],
+        },
+        "mounts": mounts,
+        "annotations": annotations,
+        "linux": {
+            "cgroupsPath": format!("/{cgroup}"),
+            "namespaces": namespaces,
+            "rootfsPropagation": "rslave",
+            "resources": {
+                // `swap` counts memory too, so this allows none.
+                "memory": { "limit": limits.memory_bytes, "swap": limits.memory_bytes },
+                "cpu": {
+                    "period": CPU_PERIOD_MICROSECONDS,
+                    "quota": (limits.cpus * f64::from(CPU_PERIOD_MICROSECONDS)) as u64,
+                },
+                // The guest enforces the exact limit. This one protects the host, where gVisor needs
+                // a few tasks for each of the guest's.
+                "pids": { "limit": u64::from(limits.max_processes) * 8 + 1024 },
+            },
+        },
+    }))
+}

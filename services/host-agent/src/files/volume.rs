@@ -1,0 +1,43 @@
+use berth_pool::Area;
+use berth_service::uid::{SnapshotUid, TenantUid, VolumeUid};
+
+use crate::{error::Result, host::Host};
+
+impl Host {
+    pub async fn ensure_volume(
+        &self,
+        tenant: TenantUid,
+        volume: VolumeUid,
+        size_bytes: u64,
+        snapshot: Option<SnapshotUid>,
+    ) -> Result<()> {
+        let _lock = self.fences.lock(volume).await;
+        let source = snapshot.map(|uid| Area::SavedVolumes.tree(tenant, uid));
+        self.blocking(move |host| {
+            host.create(Area::Volumes.tree(tenant, volume), source, Some(size_bytes))
+        })
+        .await
+    }
+
+    /// Sizes only rise, so a late call cannot lower one.
+    pub async fn resize_volume(
+        &self,
+        tenant: TenantUid,
+        volume: VolumeUid,
+        size_bytes: u64,
+    ) -> Result<()> {
+        let _lock = self.fences.lock(volume).await;
+        self.blocking(move |host| {
+            let tree = host.require(Area::Volumes.tree(tenant, volume))?;
+            Ok(host.pool.set_limit(tree, size_bytes.max(host.pool.limit(tree)?))?)
+        })
+        .await
+    }
+
+    pub async fn measure_volume(&self, tenant: TenantUid, volume: VolumeUid) -> Result<u64> {
+        self.blocking(move |host| {
+            Ok(host.pool.used(host.require(Area::Volumes.tree(tenant, volume))?)?)
+        })
+        .await
+    }
+}

@@ -1,0 +1,106 @@
+//! What every operation on this host shares.
+
+use std::{
+    fs::{self, File},
+    ops::Deref,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    sync::Arc,
+};
+
+use anyhow::{Context, anyhow};
+use berth_gvisor::Gvisor;
+use berth_image::AddressGuard;
+use berth_pool::Pool;
+use berth_service::{Mesh, Server, Tasks, uid::TenantUid};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+use tokio::sync::{Notify, Semaphore};
+
+use crate::{
+    config::Arguments,
+    error::{Error, Result},
+    fence::Fences,
+    report::Endings,
+    sandbox::Runs,
+    shared::Shared,
+};
+
+#[derive(Clone)]
+pub struct Host(Arc<State>);
+
+pub struct State {
+    pub name: String,
+    pub data_dir: PathBuf,
+    pub pool: Pool,
+    pub gvisor: Gvisor,
+    pub registries: AddressGuard,
+    pub mesh: Mesh,
+    pub tasks: Tasks,
+    pub fences: Fences,
+    pub runs: Runs,
+    pub endings: Endings,
+    pub exports: Shared<TenantUid, Semaphore>,
+    /// Told when a tree has been removed.
+    pub removed: Notify,
+    /// Keeps a second agent off the data directory.
+    _claim: File,
+}
+
+impl Deref for Host {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+impl Host {
+    pub fn open(arguments: &Arguments, server: &Server) -> anyhow::Result<Self> {
+        berth_api::name::check_id("--name", &arguments.name)?;
+        umask(0o022.into());
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+
+        let directory = &arguments.data_dir;
+        // Tenants' files keep their own modes and owners, so this is all that hides them.
+        fs::create_dir_all(directory)
+            .and_then(|()| fs::set_permissions(directory, fs::Permissions::from_mode(0o700)))
+            .with_context(|| format!("cannot make {}", directory.display()))?;
+        let data_dir = directory.canonicalize()?;
+        anyhow::ensure!(
+            data_dir.to_str().is_some(),
+            "runsc needs the data directory's path to be UTF-8"
+        );
+        let claim = File::create(data_dir.join("agent.lock"))?;
+        claim.try_lock().map_err(|_| anyhow!("another host agent uses {}", data_dir.display()))?;
+
+        Ok(Self(Arc::new(State {
+            name: arguments.name.clone(),
+            gvisor: Gvisor::open(&data_dir, &arguments.runsc, &arguments.guest_agent)?,
+            pool: Pool::open(&data_dir, arguments.pool_size.map(|size| size.as_u64()))?,
+            data_dir,
+            registries: AddressGuard::new(
+                arguments.registry_allow_private.clone(),
+                arguments.egress_block.clone(),
+            ),
+            mesh: server.mesh.clone(),
+            tasks: server.tasks.clone(),
+            fences: Fences::default(),
+            runs: Runs::new(arguments.max_sandboxes),
+            endings: Endings::default(),
+            exports: Shared::default(),
+            removed: Notify::new(),
+            _claim: claim,
+        })))
+    }
+
+    /// Runs `work` where it may block.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (host, span) = (self.clone(), tracing::Span::current());
+        let done = tokio::task::spawn_blocking(move || span.in_scope(|| work(&host))).await;
+        done.map_err(|panic| Error::Io(panic.into()))?
+    }
+}

@@ -1,0 +1,25 @@
+//! A value for each key, which lives for as long as somebody uses it.
+
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, Mutex, Weak},
+};
+
+pub struct Shared<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K, V> Default for Shared<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V> Shared<K, V> {
+    pub fn get(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
+        let mut values = self.0.lock().expect("nothing panics with the lock");
+        values.retain(|_, value| value.strong_count() > 0);
+        let value = values.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(make()));
+        values.insert(key, Arc::downgrade(&value));
+        value
+    }
+}
