@@ -1,6 +1,7 @@
 //! The commands: a file for each noun, and for each verb that stands alone.
 
 mod cp;
+mod dev;
 mod exec;
 mod file;
 mod fork;
@@ -64,6 +65,10 @@ pub enum Command {
     /// Saved endpoints and tokens
     #[command(subcommand)]
     Profile(profile::Command),
+    /// Runs the whole mesh on this machine, in the foreground
+    Dev(dev::Dev),
+    /// Checks this machine, and says how to mend what is missing
+    Doctor,
 }
 
 impl Command {
@@ -77,6 +82,8 @@ impl Command {
             Self::Exec(command) => return command.run(context).await,
             Self::Process(command) => return command.run(context).await,
             Self::Cp(command) => return command.run(context).await,
+            Self::Doctor => return dev::doctor(context),
+            Self::Dev(command) => command.run().await,
             Self::Image(command) => command.run(context).await,
             Self::Volume(command) => command.run(context).await,
             Self::Sandbox(command) => command.run(context).await,

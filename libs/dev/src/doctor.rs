@@ -1,0 +1,116 @@
+//! Checks that this machine can run a mesh, and says how to mend what it lacks. It changes nothing.
+
+use std::{fs, path::Path, process::Command};
+
+use serde::Serialize;
+
+use crate::programs::{self, CONTROL_SERVICES, Programs};
+
+/// The first with btrfs's simple quotas.
+const OLDEST_KERNEL: (u32, u32) = (6, 7);
+const SETUP: &str = "run `make setup`";
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub found: String,
+    /// What to do, if the check failed.
+    pub remedy: Option<String>,
+}
+
+/// What was found, whether or not it will do.
+type Outcome = Result<String, String>;
+
+pub fn examine(programs: &Programs) -> Vec<Finding> {
+    let package = |name| format!("{SETUP}, or `apt-get install {name}`");
+    let checks: [(_, Outcome, String); 11] = [
+        ("root", root(), "run it as root, or with sudo".into()),
+        ("kernel", kernel(), "boot Linux 6.7 or later; on Debian 12, `apt-get install -t bookworm-backports linux-image-amd64`".into()),
+        ("btrfs", btrfs(), "boot a kernel that has btrfs, and `modprobe btrfs`".into()),
+        ("loop devices", exists(Path::new("/dev/loop-control")), "`modprobe loop`; in a container, run it privileged".into()),
+        ("cgroups", cgroups(), "mount cgroups at /sys/fs/cgroup, with those controllers on".into()),
+        ("mkfs.btrfs", installed("mkfs.btrfs"), package("btrfs-progs")),
+        ("runsc", berth_gvisor::version(&Programs::runsc()).map_err(|error| error.to_string()), package("-t bookworm-backports runsc")),
+        ("postgres", postgres(), package("postgresql")),
+        ("redis", installed("redis-server"), package("redis-server")),
+        ("services", services(programs), "build them with `cargo build --release`".into()),
+        ("guest agent", exists(&programs.guest_agent()), SETUP.into()),
+    ];
+    let finding = |(check, outcome, remedy): (_, Outcome, _)| match outcome {
+        Ok(found) => Finding { check, found, remedy: None },
+        Err(found) => Finding { check, found, remedy: Some(remedy) },
+    };
+    checks.into_iter().map(finding).collect()
+}
+
+fn judge(good: bool, found: String) -> Outcome {
+    if good { Ok(found) } else { Err(found) }
+}
+
+fn root() -> Outcome {
+    let user = rustix::process::geteuid();
+    judge(user.is_root(), format!("running as uid {}", user.as_raw()))
+}
+
+fn kernel() -> Outcome {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    judge(kernel_version(&release) >= Some(OLDEST_KERNEL), format!("Linux {release}"))
+}
+
+fn kernel_version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map(|digits| digits.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
+}
+
+fn btrfs() -> Outcome {
+    let known = fs::read_to_string("/proc/filesystems").unwrap_or_default();
+    if known.split_whitespace().any(|name| name == "btrfs") {
+        return Ok("in the kernel".into());
+    }
+    // The first mount loads the module.
+    match Command::new("modprobe").args(["--dry-run", "--quiet", "btrfs"]).status() {
+        Ok(status) if status.success() => Ok("as a module".into()),
+        _ => Err("not in the kernel".into()),
+    }
+}
+
+fn cgroups() -> Outcome {
+    match berth_gvisor::missing_controllers().as_slice() {
+        [] => Ok("every controller is on".into()),
+        missing => Err(format!("no controller for {}", missing.join(", "))),
+    }
+}
+
+fn exists(path: &Path) -> Outcome {
+    let shown = path.display();
+    if path.exists() { Ok(shown.to_string()) } else { Err(format!("{shown} is missing")) }
+}
+
+fn installed(program: &str) -> Outcome {
+    exists(&programs::on_path(program).ok_or_else(|| format!("{program} is not on the PATH"))?)
+}
+
+fn postgres() -> Outcome {
+    installed("setpriv")?;
+    exists(&programs::postgres_directory(None).ok_or("no server is installed")?)
+}
+
+fn services(programs: &Programs) -> Outcome {
+    for name in CONTROL_SERVICES.into_iter().chain(["host-agent"]) {
+        exists(&programs.service(name))?;
+    }
+    Ok("beside this program".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_compare_by_number() {
+        assert!(kernel_version("6.1.0-28-amd64") < Some(OLDEST_KERNEL));
+        assert!(kernel_version("6.12.38+deb12-amd64") > Some(OLDEST_KERNEL));
+        assert!(kernel_version("unknown") < Some(OLDEST_KERNEL));
+    }
+}

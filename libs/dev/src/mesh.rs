@@ -1,0 +1,197 @@
+//! `berth dev`: starts every process, keeps them running, and takes all of it down again.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::{
+    process::Command,
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+};
+
+use crate::{
+    Manifest, Programs, doctor,
+    manifest::write_private,
+    postgres,
+    programs::CONTROL_SERVICES,
+    ready,
+    supervise::{self, Supervised},
+};
+
+const START_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// Runs a mesh in `directory` until SIGINT, SIGTERM or SIGHUP. It has at least `hosts` hosts, and
+/// all that it had before, since those hold data.
+pub async fn run(directory: &Path, hosts: u16) -> Result<()> {
+    let programs = Programs::beside_this_one()?;
+    let findings = doctor::examine(&programs).into_iter();
+    let lacks: Vec<_> = findings
+        .filter_map(|f| Some(format!("\n  {}: {}; {}", f.check, f.found, f.remedy?)))
+        .collect();
+    if !lacks.is_empty() {
+        bail!("this machine cannot run a mesh yet:{}", lacks.concat());
+    }
+    for part in ["run", "logs"] {
+        let path = directory.join(part);
+        fs::create_dir_all(&path).with_context(|| format!("cannot make {}", path.display()))?;
+    }
+    let directory = directory.canonicalize()?;
+    let claim = File::create(directory.join("run/lock"))?;
+    claim
+        .try_lock()
+        .map_err(|_| anyhow!("a mesh is already running in {}", directory.display()))?;
+    remove_env(&directory)?;
+
+    let mut manifest = Manifest::load(&directory)?.unwrap_or_else(Manifest::new);
+    let hosts = manifest.hosts().count().max(hosts.into());
+    let hosts: Vec<_> = (1..=hosts).map(|number| format!("host-{number}")).collect();
+    let names = ["postgres", "redis"].into_iter().chain(CONTROL_SERVICES);
+    manifest.assign_ports(names.chain(hosts.iter().map(String::as_str)))?;
+    manifest.save(&directory)?;
+
+    let (mut interrupt, mut terminate, mut hang_up) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    );
+    let (broken, mut breakage) = mpsc::channel(1);
+    let mut mesh =
+        Mesh { directory, programs, manifest, broken, stores: Vec::new(), services: Vec::new() };
+    let serve = async {
+        let started = tokio::time::timeout(START_TIMEOUT, mesh.start()).await;
+        started.context("the mesh did not come up; see the logs in its directory")??;
+        std::future::pending().await
+    };
+    let result = tokio::select! {
+        failed = serve => failed,
+        Some(error) = breakage.recv() => Err(error),
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = hang_up.recv() => Ok(()),
+    };
+    result.and(mesh.stop().await)
+}
+
+struct Mesh {
+    directory: PathBuf,
+    programs: Programs,
+    manifest: Manifest,
+    broken: mpsc::Sender<anyhow::Error>,
+    stores: Vec<Supervised>,
+    services: Vec<Supervised>,
+}
+
+impl Mesh {
+    async fn start(&mut self) -> Result<()> {
+        let postgres = postgres::prepare(&self.directory, &self.manifest).await?;
+        self.stores.push(self.supervise("postgres", postgres));
+        self.stores.push(self.supervise("redis", self.redis()?));
+        ready::database(&self.directory).await;
+        for name in CONTROL_SERVICES {
+            self.services.push(self.supervise(name, self.control_service(name)));
+        }
+        for name in self.manifest.hosts() {
+            self.services.push(self.supervise(name, self.host_agent(name)));
+        }
+
+        self.manifest.token = ready::mesh(&self.manifest).await?;
+        self.manifest.save(&self.directory)?;
+        let (path, endpoint) = (self.directory.join("env"), self.manifest.url("gateway"));
+        let Manifest { token, admin_token, .. } = &self.manifest;
+        let exports = format!(
+            "export BERTH_ENDPOINT={endpoint}\nexport BERTH_TOKEN={token}\nexport BERTH_ADMIN_TOKEN={admin_token}\n"
+        );
+        write_private(&path, &exports)?;
+        // Whoever ran this with sudo uses the mesh as themselves.
+        let id = |name| std::env::var(name).ok()?.parse().ok();
+        std::os::unix::fs::chown(&path, id("SUDO_UID"), id("SUDO_GID"))?;
+        eprintln!("Berth is ready at {endpoint}. In another shell: source {}", path.display());
+        Ok(())
+    }
+
+    async fn stop(self) -> Result<()> {
+        let unlisted = remove_env(&self.directory);
+        futures::future::join_all(self.services.into_iter().map(Supervised::stop)).await;
+        futures::future::join_all(self.stores.into_iter().map(Supervised::stop)).await;
+        let release = |name| {
+            let data_dir = self.directory.join("hosts").join(name);
+            berth_gvisor::instances(&data_dir)?
+                .iter()
+                .try_for_each(|instance| instance.destroy())?;
+            berth_pool::unmount(&data_dir).with_context(|| format!("cannot release {name}"))
+        };
+        // Every host is released, whatever happens to the others.
+        let released: Vec<_> = self.manifest.hosts().map(release).collect();
+        released.into_iter().fold(unlisted, Result::and)
+    }
+
+    fn supervise(&self, name: &str, command: Command) -> Supervised {
+        Supervised::start(&self.directory, name, command, self.broken.clone())
+    }
+
+    fn redis(&self) -> Result<Command> {
+        let (address, password) =
+            (self.manifest.processes["redis"].address, &self.manifest.password);
+        let (path, ip, port) =
+            (self.directory.join("run/redis.conf"), address.ip(), address.port());
+        write_private(
+            &path,
+            &format!("bind {ip}\nport {port}\nrequirepass {password}\nsave \"\"\n"),
+        )?;
+        let mut command = supervise::command("redis-server", &[]);
+        command.arg(path).current_dir(self.directory.join("run"));
+        Ok(command)
+    }
+
+    /// Each process gets only the secrets that it needs.
+    fn control_service(&self, name: &str) -> Command {
+        let mut command = self.member(name, name);
+        if name != "gateway" {
+            command.env("BERTH_DATABASE_URL", self.manifest.database_url());
+        }
+        if matches!(name, "gateway" | "policy" | "scheduler") {
+            command.env("BERTH_REDIS_URL", self.manifest.redis_url());
+        }
+        if name == "policy" {
+            command.env("BERTH_ADMIN_TOKEN", &self.manifest.admin_token);
+        }
+        command
+    }
+
+    fn host_agent(&self, name: &str) -> Command {
+        let mut command = self.member("host-agent", name);
+        command
+            .args(["--name", name])
+            .arg("--data-dir")
+            .arg(self.directory.join("hosts").join(name));
+        command.arg("--guest-agent").arg(self.programs.guest_agent());
+        if std::env::var_os("BERTH_REGISTRY_ALLOW_PRIVATE").is_none() {
+            command.arg("--registry-allow-private=127.0.0.0/8,::1");
+        }
+        command
+    }
+
+    fn member(&self, program: &str, name: &str) -> Command {
+        let mut command = supervise::command(self.programs.service(program), &[]);
+        let listener = self.manifest.processes[name];
+        command.arg(format!("--listen={}", listener.address));
+        command.args(listener.metrics.map(|address| format!("--metrics-listen={address}")));
+        for peer in ["policy", "scheduler", "volume", "snapshot"] {
+            command.arg(format!("--{peer}-url={}", self.manifest.url(peer)));
+        }
+        command.env("BERTH_MESH_TOKEN", &self.manifest.mesh_token);
+        command
+    }
+}
+
+fn remove_env(directory: &Path) -> Result<()> {
+    let path = directory.join("env");
+    if path.exists() {
+        fs::remove_file(path)?;
+    }
+    Ok(())
+}

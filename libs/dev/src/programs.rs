@@ -1,0 +1,64 @@
+//! Where the programs of a mesh are.
+
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+};
+
+pub(crate) const CONTROL_SERVICES: [&str; 5] =
+    ["policy", "scheduler", "volume", "snapshot", "gateway"];
+
+/// Berth's own programs stand side by side, in a build directory or an installed `bin`.
+#[derive(Clone, Debug)]
+pub struct Programs {
+    directory: PathBuf,
+}
+
+impl Programs {
+    pub fn beside_this_one() -> io::Result<Self> {
+        Ok(Self::in_directory(env::current_exe()?.parent().unwrap_or(Path::new("/"))))
+    }
+
+    pub fn in_directory(directory: &Path) -> Self {
+        Self { directory: directory.into() }
+    }
+
+    pub fn berth(&self) -> PathBuf {
+        self.directory.join("berth")
+    }
+
+    pub fn service(&self, name: &str) -> PathBuf {
+        self.directory.join(format!("berth-{name}"))
+    }
+
+    pub fn guest_agent(&self) -> PathBuf {
+        let usual = || self.directory.with_file_name("libexec").join("berth-guest-agent");
+        env::var_os("BERTH_GUEST_AGENT").map_or_else(usual, PathBuf::from)
+    }
+
+    pub fn runsc() -> PathBuf {
+        env::var_os("BERTH_RUNSC").map_or_else(|| "runsc".into(), PathBuf::from)
+    }
+}
+
+pub(crate) fn on_path(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|directory| directory.join(program))
+        .find(|path| path.is_file())
+}
+
+/// The directory of Postgres's programs: those of `major`, or else the newest. Debian keeps them
+/// off the PATH.
+pub(crate) fn postgres_directory(major: Option<u32>) -> Option<PathBuf> {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let usable = versions.filter_map(|entry| {
+        let version: u32 = entry.file_name().to_str()?.parse().ok()?;
+        let directory = entry.path().join("bin");
+        let wanted = major.is_none_or(|major| major == version);
+        (wanted && directory.join("initdb").exists()).then_some((version, directory))
+    });
+    usable
+        .max()
+        .map(|(_, directory)| directory)
+        .or_else(|| Some(on_path("initdb")?.parent()?.into()))
+}

@@ -1,0 +1,59 @@
+//! Waits until a starting mesh works, and gives it its tenant.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use berth_api::{Reason, scheduler::v1::host::State};
+use berth_client::Client;
+use futures::TryStreamExt;
+use tonic::transport::Endpoint;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+use crate::{Manifest, programs::CONTROL_SERVICES};
+
+const TENANT: &str = "dev";
+const POLL: Duration = Duration::from_millis(25);
+
+async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    while !condition().await {
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+pub(crate) async fn database(directory: &std::path::Path) {
+    // Postgres writes its status on the last line of this file.
+    let status = directory.join("postgres/postmaster.pid");
+    until(async || {
+        std::fs::read_to_string(&status).is_ok_and(|text| text.trim_end().ends_with("ready"))
+    })
+    .await;
+}
+
+/// Returns a token of the tenant `dev`.
+pub(crate) async fn mesh(manifest: &Manifest) -> Result<String> {
+    for service in CONTROL_SERVICES {
+        let mut health =
+            HealthClient::new(Endpoint::try_from(manifest.url(service))?.connect_lazy());
+        until(async || health.check(HealthCheckRequest::default()).await.is_ok()).await;
+    }
+    let admin = Client::new(manifest.url("gateway"), &manifest.admin_token)?;
+    until(async || {
+        let hosts: Vec<_> =
+            admin.list_hosts(<_>::default()).try_collect().await.unwrap_or_default();
+        hosts.iter().filter(|host| host.state() == State::Ready).count() == manifest.hosts().count()
+    })
+    .await;
+
+    if !manifest.token.is_empty() && admin.with_token(&manifest.token)?.get_tenant("").await.is_ok()
+    {
+        return Ok(manifest.token.clone());
+    }
+    match admin.create_tenant(TENANT, <_>::default()).await {
+        // Its key was revoked, or never saved.
+        Err(fault) if fault.reason == Reason::AlreadyExists => {
+            let id = format!("dev-{:08x}", rand::random::<u32>());
+            Ok(admin.create_key(TENANT, &id, <_>::default()).await?.token)
+        }
+        made => Ok(made?.token),
+    }
+}
