@@ -1,7 +1,8 @@
 //! What process 1 needs in order to start programs, and to outlive them.
 //!
 //! A child shares its parent's memory until it runs its program, which spares gVisor a whole
-//! address space. So between the two it allocates nothing, takes no lock and runs no signal handler.
+//! address space. So between the two it allocates nothing, takes no lock and runs no signal
+//! handler.
 
 use std::{
     convert::Infallible,

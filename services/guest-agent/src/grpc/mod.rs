@@ -1,4 +1,5 @@
-//! The three services. The host relays public calls unchanged, so their `sandbox` means nothing here.
+//! The three services. The host relays public calls unchanged, so their `sandbox` means nothing
+//! here.
 
 mod file;
 mod process;

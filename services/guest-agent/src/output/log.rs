@@ -1,8 +1,8 @@
 //! The layout of one log: its newest bytes in memory, and the older ones in a row of files.
 //!
-//! What is kept has no holes. Each frame in a file is some data followed by its turns: the positions
-//! at which it changes stream, starting from standard output. So memory does not grow with how often
-//! a process changes stream.
+//! What is kept has no holes. Each frame in a file is some data followed by its turns: the
+//! positions at which it changes stream, starting from standard output. So memory does not grow
+//! with how often a process changes stream.
 
 use std::{collections::VecDeque, fs::File, io, ops::Range, os::unix::fs::FileExt};
 

@@ -1,7 +1,7 @@
 //! The limit on processes, and the knowledge of which command each one descends from.
 //!
-//! The two jobs take two hierarchies, since gVisor does not charge a fork to a cgroup's parents: one
-//! `pids` cgroup for the whole workload, and a `job` cgroup for each command. The agent is in
+//! The two jobs take two hierarchies, since gVisor does not charge a fork to a cgroup's parents:
+//! one `pids` cgroup for the whole workload, and a `job` cgroup for each command. The agent is in
 //! neither. gVisor never frees a cgroup, so empty ones are used again.
 
 use std::{
@@ -45,8 +45,9 @@ impl Cgroups {
         fs::create_dir(WORKLOAD)?;
         let workload = File::open(WORKLOAD)?;
         fs::write(format!("{WORKLOAD}/pids.max"), limit.to_string())?;
-        // gVisor 20240729 counts exactly, but checks `pids.max` on only one fork in seven. This limit
-        // holds, for each user apart and with zombies included. The agent's capabilities exempt it.
+        // gVisor 20240729 counts exactly, but checks `pids.max` on only one fork in seven. This
+        // limit holds, for each user apart and with zombies included. The agent's capabilities
+        // exempt it.
         let each = Some(limit.into());
         setrlimit(Resource::Nproc, Rlimit { current: each, maximum: each })?;
         let workload_members = open(&workload, "cgroup.procs", OFlags::WRONLY)?;

@@ -19,7 +19,8 @@ pub struct Input {
     end: Mutex<Option<Arc<Sender>>>,
     terminal: bool,
     taken: AtomicU64,
-    /// Held for the length of a write. Says how much had been taken when end of file was last typed.
+    /// Held for the length of a write. Says how much had been taken when end of file was last
+    /// typed.
     turn: tokio::sync::Mutex<Option<u64>>,
 }
 

@@ -34,7 +34,8 @@ impl Reaper {
                 let mut more = true;
                 while more {
                     more = this.reap();
-                    // A fork bomb never runs out of orphans, and the call that kills it must get in.
+                    // A fork bomb never runs out of orphans, and the call that kills it must get
+                    // in.
                     yield_now().await;
                 }
             }

@@ -1,6 +1,7 @@
 //! One command, while it runs and after it has ended.
 //!
-//! Its exit is set only when its log is complete, and after a kill only when its whole tree is gone.
+//! Its exit is set only when its log is complete, and after a kill only when its whole tree is
+//! gone.
 
 use std::{
     io,

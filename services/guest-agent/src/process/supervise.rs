@@ -1,8 +1,9 @@
 //! A command's life from its start to its exit: its output, its timeout and its abandonment.
 //!
-//! When the command itself has ended, all that it wrote is in its log or still in a pipe, and a pipe
-//! holds a known amount. So its log can be completed without waiting for children that have the pipe
-//! too. What those write later is read and thrown away, so that they never block or get SIGPIPE.
+//! When the command itself has ended, all that it wrote is in its log or still in a pipe, and a
+//! pipe holds a known amount. So its log can be completed without waiting for children that have
+//! the pipe too. What those write later is read and thrown away, so that they never block or get
+//! SIGPIPE.
 
 use std::{future::pending, io, sync::Arc, time::Duration};
 
