@@ -1,5 +1,6 @@
 //! The commands: a file for each noun, and for each verb that stands alone.
 
+mod bench;
 mod cp;
 mod dev;
 mod exec;
@@ -69,6 +70,8 @@ pub enum Command {
     Dev(dev::Dev),
     /// Checks this machine, and says how to mend what is missing
     Doctor,
+    /// Times a private mesh on this machine, each benchmark beside its baseline
+    Bench(bench::Bench),
 }
 
 impl Command {
@@ -84,6 +87,7 @@ impl Command {
             Self::Cp(command) => return command.run(context).await,
             Self::Doctor => return dev::doctor(context),
             Self::Dev(command) => command.run().await,
+            Self::Bench(command) => command.run(context).await,
             Self::Image(command) => command.run(context).await,
             Self::Volume(command) => command.run(context).await,
             Self::Sandbox(command) => command.run(context).await,

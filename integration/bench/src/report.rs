@@ -1,0 +1,175 @@
+//! The results, as a table or as JSON.
+
+use std::{fmt, fs, thread};
+
+use anyhow::{Context, Result};
+use berth_dev::Programs;
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+use crate::{memory, sample::Samples, statistics::Summary};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub(crate) machine: Machine,
+    pub(crate) rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Machine {
+    cpu: String,
+    cores: usize,
+    memory_mib: f64,
+    kernel: String,
+    runsc: String,
+    profile: &'static str,
+}
+
+impl Machine {
+    pub fn describe() -> Result<Self> {
+        let cpus = fs::read_to_string("/proc/cpuinfo")?;
+        let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        Ok(Self {
+            cpu: model.map_or(std::env::consts::ARCH, |(_, model)| model).into(),
+            cores: thread::available_parallelism()?.get(),
+            memory_mib: memory::read("/proc/meminfo", "MemTotal")?,
+            kernel: rustix::system::uname().release().to_string_lossy().into(),
+            runsc: berth_gvisor::version(&Programs::runsc())?,
+            profile: if cfg!(debug_assertions) { "debug" } else { "release" },
+        })
+    }
+
+    pub fn warning(&self) -> Option<&'static str> {
+        (self.profile == "debug")
+            .then_some("THIS IS A DEBUG BUILD, AND ITS FIGURES MEAN NOTHING: use `make bench`")
+    }
+}
+
+/// Judges Berth's median.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    /// Berth's time or size over the baseline's.
+    RatioAtMost(f64),
+    /// The baseline's time over Berth's.
+    SpeedAtLeast(f64),
+    /// In the row's unit.
+    Under(f64),
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub enum Unit {
+    #[serde(rename = "ms")]
+    Milliseconds,
+    #[serde(rename = "MiB")]
+    Mebibytes,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    benchmark: &'static str,
+    work: String,
+    unit: Unit,
+    berth: Summary,
+    baseline: Option<Summary>,
+    ratio: Option<f64>,
+    target: Option<Target>,
+    met: Option<bool>,
+}
+
+impl Row {
+    pub fn new(work: &str, unit: Unit, samples: &Samples, target: Option<Target>) -> Result<Self> {
+        let berth = Summary::of(&samples.berth).context("no sample was taken")?;
+        let baseline = Summary::of(&samples.baseline);
+        let ratio = baseline.map(|baseline| match target {
+            Some(Target::SpeedAtLeast(_)) => baseline.median / berth.median,
+            _ => berth.median / baseline.median,
+        });
+        let met = target.and_then(|target| match target {
+            Target::RatioAtMost(most) => Some(ratio? <= most),
+            Target::SpeedAtLeast(least) => Some(ratio? >= least),
+            Target::Under(limit) => Some(berth.median < limit),
+        });
+        Ok(Self { benchmark: "", work: work.into(), unit, berth, baseline, ratio, target, met })
+    }
+
+    pub fn time(work: &str, samples: &Samples, target: Option<Target>) -> Result<Self> {
+        Self::new(work, Unit::Milliseconds, samples, target)
+    }
+
+    /// One reading, which has no baseline.
+    pub fn size(work: &str, mib: f64, target: Option<Target>) -> Result<Self> {
+        Self::new(work, Unit::Mebibytes, &Samples { berth: vec![mib], baseline: vec![] }, target)
+    }
+
+    pub fn of(self, benchmark: &'static str) -> Self {
+        Self { benchmark, ..self }
+    }
+
+    fn cells(&self) -> [Option<String>; 7] {
+        let unit = match self.unit {
+            Unit::Milliseconds => "ms",
+            Unit::Mebibytes => "MiB",
+        };
+        let side = |Summary { median, p99, samples }| match samples {
+            1 => format!("{median:.1} {unit}"),
+            _ => format!("{median:.1} / {p99:.1} {unit} ({samples})"),
+        };
+        let target = |target| match target {
+            Target::RatioAtMost(most) => format!("at most {most}×"),
+            Target::SpeedAtLeast(least) => format!("at least {least}× as fast"),
+            Target::Under(limit) => format!("under {limit} {unit}"),
+        };
+        [
+            Some(self.benchmark.into()),
+            Some(self.work.clone()),
+            Some(side(self.berth)),
+            self.baseline.map(side),
+            self.ratio.map(|ratio| format!("{ratio:.2}×")),
+            self.target.map(target),
+            self.met.map(|met| if met { "met" } else { "MISSED" }.into()),
+        ]
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Machine { cpu, cores, memory_mib, kernel, runsc, profile } = &self.machine;
+        writeln!(f, "{cores} × {cpu}, {:.0} GiB", memory_mib / 1024.0)?;
+        writeln!(f, "Linux {kernel}, runsc {runsc}, {profile} build")?;
+        writeln!(f, "Each side shows its median / p99 (samples).\n")?;
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING);
+        table.add_row(["NAME", "WORK", "BERTH", "BASELINE", "RATIO", "TARGET", "RESULT"]);
+        for row in &self.rows {
+            table.add_row(row.cells().map(|cell| cell.unwrap_or_else(|| "-".into())));
+        }
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
+        f.write_str(&table.trim_fmt())?;
+        self.machine.warning().map_or(Ok(()), |warning| write!(f, "\n\n{warning}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_target_is_judged_in_its_own_direction() {
+        let samples = Samples { berth: vec![2.0], baseline: vec![8.0] };
+        for (target, ratio, met) in [
+            (Target::RatioAtMost(0.25), 0.25, true),
+            (Target::RatioAtMost(0.2), 0.25, false),
+            (Target::SpeedAtLeast(4.0), 4.0, true),
+            (Target::SpeedAtLeast(5.0), 4.0, false),
+            (Target::Under(3.0), 0.25, true),
+            (Target::Under(2.0), 0.25, false),
+        ] {
+            let row = Row::time("work", &samples, Some(target)).unwrap();
+            assert_eq!((row.ratio, row.met), (Some(ratio), Some(met)));
+        }
+    }
+}
