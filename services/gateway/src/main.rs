@@ -3,6 +3,7 @@
 
 mod forward;
 mod keys;
+mod memo;
 mod sandbox;
 
 use std::{collections::BTreeSet, process::ExitCode, sync::Arc};
@@ -26,7 +27,7 @@ fn main() -> ExitCode {
     berth_service::run("gateway", Arguments::parse().options, async |server| {
         let keys = Arc::new(Keys::new(server.mesh.clone()));
         let cache = keys.clone();
-        server.tasks.spawn(Redis::open()?.follow_revocations(move || cache.forget_all()));
+        server.tasks.spawn(Redis::open()?.follow_revocations(move || cache.known.forget_all()));
 
         let gateway = Arc::new(Gateway::new(server.mesh.clone()));
         let router = Router::new().fallback(forward::forward).with_state(gateway);

@@ -11,14 +11,12 @@ use futures::{StreamExt, stream};
 use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
-use moka::sync::Cache;
 use prost::Message;
 use tonic::{Status, body::Body};
 
-use crate::forward::send;
+use crate::{forward::send, memo::Memo};
 
 const ROUTE_LIFETIME: Duration = Duration::from_secs(60);
-const CACHED_ROUTES: u64 = 100_000;
 /// A gRPC message comes after a flag for compression and its length.
 const PREFIX_BYTES: usize = 5;
 
@@ -31,14 +29,12 @@ struct Addressed {
 
 pub struct Routes {
     mesh: Mesh,
-    known: Cache<(TenantUid, String), Peer>,
+    known: Memo<(TenantUid, String), Peer>,
 }
 
 impl Routes {
     pub fn new(mesh: Mesh) -> Self {
-        let known =
-            Cache::builder().max_capacity(CACHED_ROUTES).time_to_live(ROUTE_LIFETIME).build();
-        Self { mesh, known }
+        Self { mesh, known: Memo::new(ROUTE_LIFETIME) }
     }
 
     pub async fn forward(
@@ -49,21 +45,18 @@ impl Routes {
         let (head, mut body) = request.into_parts();
         let (name, read) = first_message(&mut body).await?;
         let key = (tenant.uid, tenant.id_in("sandbox", &name, Kind::Sandbox)?.to_owned());
-        let host = match self.known.get(&key) {
-            Some(host) => host,
-            None => self.resolve(&key).await?,
-        };
+        let host = self.known.get(&key, self.resolve(&key)).await?;
 
         let frames = stream::iter([Ok(Frame::data(read))]).chain(BodyStream::new(body));
         let request = Request::from_parts(head, Body::new(StreamBody::new(frames)));
         let response = send(host.acting_for(&Caller::Tenant(tenant.clone())), request).await;
-        let response = response.inspect_err(|_| self.known.invalidate(&key))?;
+        let response = response.inspect_err(|_| self.known.forget(&key))?;
         let refusal = Status::from_header_map(response.headers()).map(Fault::from);
         if refusal.is_none_or(|fault| fault.reason != Reason::SandboxNotRunning) {
             return Ok(response);
         }
         // Only the scheduler knows whether it is stopped, deleted, or has just started again.
-        self.known.invalidate(&key);
+        self.known.forget(&key);
         self.resolve(&key).await?;
         Err(Reason::Unavailable.because(format!("sandbox \"{}\" was restarting; try again", key.1)))
     }
@@ -71,9 +64,7 @@ impl Routes {
     async fn resolve(&self, key: &(TenantUid, String)) -> Result<Peer, Fault> {
         let request = RouteSandboxRequest { tenant_uid: key.0.into(), sandbox_id: key.1.clone() };
         let route = self.mesh.scheduler().route_sandbox(request).await?.into_inner();
-        let host = self.mesh.host_at(&route.host, &route.address)?;
-        self.known.insert(key.clone(), host.clone());
-        Ok(host)
+        self.mesh.host_at(&route.host, &route.address)
     }
 }
 
