@@ -20,6 +20,8 @@ use crate::{OpenError, failed};
 const BTRFS_MAGIC: u32 = 0x9123_683E;
 /// Guest uids are stored unshifted, so nothing in the pool may give its owner's rights.
 const FLAGS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOATIME);
+/// In a much smaller pool, what btrfs keeps for itself leaves tenants' shares no room.
+const SMALLEST_POOL: u64 = 2 << 30;
 const RELEASE_WAIT: Duration = Duration::from_secs(30);
 
 pub(crate) fn ensure_mounted(data_dir: &Path, size: Option<u64>) -> Result<PathBuf, OpenError> {
@@ -87,7 +89,11 @@ fn format(path: &Path, size: Option<u64>) -> io::Result<()> {
     let partial = path.with_extension("partial");
     let file = File::create(&partial)?;
     let space = statvfs(&partial)?;
-    file.set_len(size.unwrap_or(space.f_bavail * space.f_frsize / 5 * 4))?;
+    let size = size.unwrap_or(space.f_bavail * space.f_frsize / 5 * 4);
+    if size < SMALLEST_POOL {
+        return Err(io::Error::other(format!("it would have {size} bytes, and needs 2 GiB")));
+    }
+    file.set_len(size)?;
     // A second copy of the metadata in the same file would only slow every commit.
     let made = Command::new("mkfs.btrfs")
         .args(["--quiet", "--metadata", "single"])

@@ -45,8 +45,6 @@ pub struct Method {
     pub access: Access,
     /// `None` for what the gateway does not forward.
     pub route: Option<Route>,
-    /// How long until the first response, whatever deadline the caller sets.
-    pub longest: Duration,
 }
 
 impl Method {
@@ -56,6 +54,12 @@ impl Method {
 
     pub fn all() -> impl Iterator<Item = &'static Self> {
         METHODS.values()
+    }
+
+    /// How long a call to `path` may take until its first response, whatever its deadline.
+    pub fn longest(path: &str) -> Duration {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        if TRANSFERS.contains(&name) { TRANSFER } else { USUAL }
     }
 
     /// The service's full name.
@@ -117,10 +121,7 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
 
 static METHODS: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {
     let methods = TABLE.iter().flat_map(|&(service, route, access, names)| {
-        names.iter().map(move |name| {
-            let longest = if TRANSFERS.contains(name) { TRANSFER } else { USUAL };
-            Method { path: format!("/{service}/{name}"), access, route, longest }
-        })
+        names.iter().map(move |name| Method { path: format!("/{service}/{name}"), access, route })
     });
     methods.map(|method| (method.path.clone(), method)).collect()
 });

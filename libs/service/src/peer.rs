@@ -75,7 +75,7 @@ impl Service<Request<Body>> for Peer {
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let Self { name, channel, authorization, caller } = self.clone();
-        let longest = Method::find(request.uri().path()).map_or(Duration::MAX, |m| m.longest);
+        let longest = Method::longest(request.uri().path());
         let headers = request.headers_mut();
         headers.insert(AUTHORIZATION, authorization);
         headers.remove(CALLER_HEADER);

@@ -9,6 +9,7 @@ use http::header::CONTENT_TYPE;
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::{service::Routes, transport::server::TcpIncoming};
 use tonic_health::ServingStatus;
+use tower::util::MapRequest;
 
 use crate::{
     Authenticate, Mesh, Options, Tasks,
@@ -110,7 +111,7 @@ impl Server {
             .http2_max_pending_accept_reset_streams(Some(limits::STREAMS as usize))
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .serve_with_incoming_shutdown(
-                Routes::from(router).prepare(),
+                MapRequest::new(Routes::from(router).prepare(), layer::stamp),
                 self.incoming,
                 self.tasks.stopping.cancelled(),
             );

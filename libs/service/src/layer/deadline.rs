@@ -4,17 +4,25 @@ use std::time::Duration;
 
 use axum::{extract::Request, middleware::Next, response::Response};
 use berth_api::Reason;
+use tokio::time::{Instant, timeout_at};
 
 use crate::access::Method;
 
-/// tonic runs a timer of its own on the same header, and answers CANCELLED with no reason.
-const HEAD_START: Duration = Duration::from_millis(2);
+#[derive(Clone, Copy)]
+struct Arrival(Instant);
+
+/// Notes when a call arrived. tonic starts a timer of its own on the same header right after this,
+/// and would answer CANCELLED with no reason: counting from here, ours ends first.
+pub(crate) fn stamp<B>(mut request: http::Request<B>) -> http::Request<B> {
+    request.extensions_mut().insert(Arrival(Instant::now()));
+    request
+}
 
 pub(crate) async fn deadline(request: Request, next: Next) -> Response {
+    let arrival = request.extensions().get().map_or_else(Instant::now, |&Arrival(time)| time);
     let asked = request.headers().get("grpc-timeout").and_then(|value| parse(value.to_str().ok()?));
-    let longest = Method::find(request.uri().path()).map_or(Duration::MAX, |method| method.longest);
-    let allowed = asked.map_or(longest, |asked| asked.saturating_sub(HEAD_START).min(longest));
-    tokio::time::timeout(allowed, next.run(request)).await.unwrap_or_else(|_| {
+    let allowed = Method::longest(request.uri().path()).min(asked.unwrap_or(Duration::MAX));
+    timeout_at(arrival + allowed, next.run(request)).await.unwrap_or_else(|_| {
         super::refuse(Reason::DeadlineExceeded.because(
             "the deadline passed; the work may still finish, so retry with the same request id",
         ))

@@ -10,7 +10,7 @@ use berth_api::Fault;
 
 pub(crate) use self::{
     authorize::authorize,
-    deadline::deadline,
+    deadline::{deadline, stamp},
     detach::detach,
     observe::{Metrics, observe},
 };

@@ -18,7 +18,11 @@ impl Host {
     pub async fn ensure_stopped(&self, halt: Halt) -> Result<()> {
         let Halt { tenant, sandbox, revision, volume, restore, remove } = halt;
         let _lock = self.fences.lock(volume).await;
-        self.fences.pass(sandbox, revision)?;
+        if remove {
+            self.fences.mark_removed(sandbox.into());
+        } else {
+            self.fences.pass(sandbox, revision)?;
+        }
         let (root, workspace) =
             (Area::Roots.tree(tenant, sandbox), Area::Volumes.tree(tenant, volume));
 
