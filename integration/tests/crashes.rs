@@ -1,1 +1,150 @@
+//! Any one process may be killed at any time.
 
+use std::{sync::Arc, time::Duration};
+
+use berth_api::{
+    Fault, Reason,
+    scheduler::v1::{Sandbox, ending::Cause, sandbox::State},
+    volume::v1::Volume,
+};
+use berth_client::{Source, command};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use rustix::process::Signal;
+
+use crate::harness::{Mesh, Tenant, all, busybox, eventually};
+
+const PROCESSES: [&str; 8] =
+    ["gateway", "policy", "scheduler", "volume", "snapshot", "host-1", "redis", "postgres"];
+
+/// Kills one process a little way into each call. The client retries with the call's request id.
+struct Saboteur {
+    mesh: Arc<Mesh>,
+    victim: &'static str,
+    random: StdRng,
+}
+
+impl Saboteur {
+    async fn during<T>(&mut self, call: impl Future<Output = Result<T, Fault>>) -> T {
+        // Spread from under a millisecond to a fifth of a second, as the calls' lengths are.
+        let delay = Duration::from_secs_f64(0.2 / 2f64.powf(self.random.random_range(0.0..8.0)));
+        let kill = async {
+            tokio::time::sleep(delay).await;
+            self.mesh.crash(self.victim).await;
+        };
+        let (result, ()) = tokio::join!(call, kill);
+        result.unwrap_or_else(|fault| panic!("{} killed after {delay:?}: {fault:?}", self.victim))
+    }
+}
+
+async fn survives_kills(seeds: std::ops::Range<u64>) {
+    let mesh = Mesh::private(|_| {});
+    for (seed, victim) in seeds.flat_map(|seed| PROCESSES.map(|victim| (seed, victim))) {
+        let tenant = Tenant::on(&mesh).await;
+        let client = tenant.with_retry_for(Duration::from_secs(60));
+        let random = StdRng::seed_from_u64(seed * 100 + victim.len() as u64);
+        let mut kills = Saboteur { mesh: mesh.clone(), victim, random };
+
+        kills.during(client.import_image("own", Source::bytes(busybox()), <_>::default())).await;
+        kills
+            .during(
+                client.create_sandbox("box", Sandbox { image: "own".into(), ..Default::default() }),
+            )
+            .await;
+        kills.during(client.run("box", command(["sh", "-c", "echo once >> log"]))).await;
+        kills.during(client.create_snapshot("sandboxes/box", "saved", <_>::default())).await;
+        kills.during(client.files("box").write("late", Source::bytes("late\n"), None)).await;
+        kills.during(client.fork_sandbox("sandboxes/box", "child", 2, <_>::default())).await;
+        kills.during(client.fork_volume("volumes/box", "copy", Volume::default())).await;
+        kills.during(client.restore_sandbox("child-1", "saved")).await;
+        kills.during(client.stop_sandbox("child-2")).await;
+        kills.during(client.delete_sandbox("box", true)).await;
+
+        assert_eq!(tenant.sh("child-1", "cat *").await, "once", "{victim}");
+        for volume in ["volumes/child-2", "volumes/copy"] {
+            assert_eq!(
+                Vec::from_iter(tenant.exported(volume).await.into_values()),
+                ["late\n", "once\n"],
+                "{victim}"
+            );
+        }
+        let states: Vec<_> =
+            all(client.list_sandboxes(<_>::default())).await.iter().map(Sandbox::state).collect();
+        assert_eq!(states, [State::Running, State::Stopped], "{victim}");
+        let trees = [
+            ("images", 2),
+            ("roots", 2),
+            ("saved-roots", 1),
+            ("saved-volumes", 1),
+            ("scratch", 1),
+            ("volumes", 3),
+        ];
+        tenant.await_trees(&trees).await;
+        tenant.delete_sandbox("child-1", true).await.unwrap();
+        eventually("no instance is left", async || mesh.instances().is_empty()).await;
+    }
+}
+
+#[tokio::test]
+async fn killing_any_process_in_a_call_loses_nothing_and_doubles_nothing() {
+    survives_kills(0..1).await;
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn killing_any_process_at_many_more_moments() {
+    survives_kills(1..4).await;
+}
+
+#[tokio::test]
+async fn work_that_was_cut_off_is_finished_with_no_retry() {
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let (mesh, once) = (&tenant.mesh, tenant.with_retry_for(Duration::ZERO));
+    let state = async || tenant.get_sandbox("box").await.map(|sandbox| sandbox.state());
+    mesh.signal("host-1", Signal::STOP);
+    let cut_off = async {
+        eventually("the intent is committed", async || state().await == Ok(State::Creating)).await;
+        mesh.crash("scheduler").await;
+    };
+    let create =
+        once.create_sandbox("box", Sandbox { image: "busybox".into(), ..Default::default() });
+    assert_eq!(tokio::join!(create, cut_off).0.unwrap_err().reason, Reason::Unavailable);
+    mesh.signal("host-1", Signal::CONT);
+    eventually("the reconciler has made it", async || state().await == Ok(State::Running)).await;
+    tenant.await_trees(&[("images", 1), ("roots", 1), ("scratch", 1), ("volumes", 1)]).await;
+}
+
+#[tokio::test]
+async fn sandboxes_run_on_through_every_restart_and_say_why_they_end() {
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let (mesh, before) = (&tenant.mesh, tenant.sandbox("box").await);
+    let mut cat = command(["cat"]);
+    cat.stdin = true;
+    let execution = tenant.exec("box", cat).await.unwrap();
+    let mut input = execution.input();
+    for process in PROCESSES {
+        mesh.crash(process).await;
+        input.write(format!("{process} ")).await.unwrap();
+    }
+    input.close().await.unwrap();
+    assert_eq!(
+        execution.outcome().await.unwrap().stdout,
+        format!("{} ", PROCESSES.join(" ")).as_bytes()
+    );
+    assert_eq!(tenant.get_sandbox("box").await.unwrap(), before);
+
+    let instance = crate::harness::names(&mesh.host_directory().join("gvisor/instances")).remove(0);
+    let pid = std::fs::read_to_string(
+        mesh.host_directory().join(format!("gvisor/instances/{instance}/pid")),
+    )
+    .unwrap();
+    rustix::process::kill_process(
+        rustix::process::Pid::from_raw(pid.parse().unwrap()).unwrap(),
+        Signal::KILL,
+    )
+    .unwrap();
+    let ending =
+        async || tenant.get_sandbox("box").await.unwrap().last_ending.map(|ending| ending.cause());
+    eventually("the crash is recorded", async || ending().await == Some(Cause::Crashed)).await;
+    tenant.start_sandbox("box").await.unwrap();
+    assert_eq!(tenant.sh("box", "echo back").await, "back");
+}

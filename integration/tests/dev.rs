@@ -1,1 +1,122 @@
+//! `berth dev` and `berth doctor`.
 
+use std::{fs, path::Path, process::Command};
+
+use berth_api::scheduler::v1::{Sandbox, ending::Cause};
+use berth_client::{Source, command};
+use berth_dev::DevMesh;
+use tempfile::TempDir;
+
+use crate::harness::{Mesh, Tenant, all, busybox, names, programs};
+
+fn mentions(file: impl AsRef<Path>, text: &str) -> bool {
+    fs::read(file).is_ok_and(|content| String::from_utf8_lossy(&content).contains(text))
+}
+
+#[tokio::test]
+async fn a_stopped_mesh_leaves_nothing_running_and_starts_again_with_all_its_data() {
+    // Long, private and with a space, as a real one may be.
+    let parent = TempDir::with_prefix_in("berth test ", "/var/tmp").unwrap();
+    let directory = parent.path().join("deep-".repeat(20));
+    let start = || {
+        DevMesh::start(&programs(), &directory, |dev| _ = dev.env("BERTH_POOL_SIZE", "4GiB"))
+            .unwrap()
+    };
+    let mut dev = start();
+    let (client, env) = (dev.client().unwrap(), fs::read_to_string(directory.join("env")).unwrap());
+    let exported: Vec<_> = env.lines().map(|line| line.split('=').next().unwrap()).collect();
+    assert_eq!(
+        exported,
+        ["export BERTH_ENDPOINT", "export BERTH_TOKEN", "export BERTH_ADMIN_TOKEN"]
+    );
+    assert_eq!(client.get_tenant("").await.unwrap().name, "tenants/dev");
+    client.import_image("busybox", Source::bytes(busybox()), <_>::default()).await.unwrap();
+    client
+        .create_sandbox("box", Sandbox { image: "busybox".into(), ..Default::default() })
+        .await
+        .unwrap();
+    client
+        .run("box", command(["sh", "-c", "echo work > file; echo package > /etc/file"]))
+        .await
+        .unwrap();
+
+    let second =
+        Command::new(programs().berth()).arg("dev").arg("--dir").arg(&directory).output().unwrap();
+    assert!(String::from_utf8_lossy(&second.stderr).contains("already running"), "{second:?}");
+
+    let instance =
+        names(&directory.join("hosts/host-1/gvisor/instances")).remove(0).replace('-', "");
+    let unique = parent.path().to_str().unwrap().rsplit(' ').next().unwrap();
+    let pids: Vec<_> =
+        dev.manifest.processes.keys().map(|name| dev.pid(name).unwrap().as_raw_nonzero()).collect();
+    let traces = || {
+        let each = |parent: &str, file: &str, text: &str| {
+            names(Path::new(parent))
+                .iter()
+                .any(|name| mentions(format!("{parent}/{name}/{file}"), text))
+        };
+        let cgroup = |hierarchy| {
+            Path::new("/sys/fs/cgroup").join(hierarchy).join(format!("berth-{instance}")).exists()
+        };
+        [
+            mentions("/proc/mounts", unique),
+            each("/sys/block", "loop/backing_file", unique),
+            each("/proc", "cmdline", &instance),
+            names(Path::new("/sys/fs/cgroup")).into_iter().chain([String::new()]).any(cgroup),
+            pids.iter().any(|pid| Path::new(&format!("/proc/{pid}")).exists()),
+            directory.join("env").exists(),
+        ]
+    };
+    assert_eq!(traces(), [true; 6]);
+    dev.stop().unwrap();
+    assert_eq!(traces(), [false; 6]);
+
+    let dev = start();
+    let client = dev.client().unwrap();
+    assert!(mentions(directory.join("env"), env.lines().nth(1).unwrap()), "the token changed");
+    assert_eq!(
+        client.run("box", command(["cat", "file", "/etc/file"])).await.unwrap().stdout,
+        b"work\npackage\n"
+    );
+    assert_eq!(
+        client.get_sandbox("box").await.unwrap().last_ending.unwrap().cause(),
+        Cause::HostRestarted
+    );
+}
+
+#[tokio::test]
+async fn each_host_has_its_own_pool_and_its_share_of_tenants() {
+    let mesh = Mesh::private(|dev| _ = dev.args(["--hosts", "2"]));
+    assert_eq!(all(mesh.admin().list_hosts(<_>::default())).await.len(), 2);
+    for host in ["host-1", "host-2"] {
+        let tenant = Tenant::on(&mesh).await;
+        assert_eq!(tenant.sandbox("box").await.host, host);
+        tenant.fork_sandbox("sandboxes/box", "child", 0, <_>::default()).await.unwrap();
+        assert_eq!(tenant.sh("child", "hostname").await, "child");
+        assert_eq!(
+            names(&mesh.dev.directory.join(format!("hosts/{host}/pool/tenants"))),
+            [&*tenant.uid]
+        );
+    }
+}
+
+#[test]
+fn the_doctor_names_what_is_missing_and_how_to_mend_it() {
+    assert!(Command::new(programs().berth()).arg("doctor").output().unwrap().status.success());
+    let directory = TempDir::new().unwrap();
+    let dev = ["dev", "--dir", directory.path().to_str().unwrap()];
+    for arguments in [&["doctor"][..], &dev] {
+        let output = Command::new(programs().berth())
+            .args(arguments)
+            .env("PATH", "/nowhere")
+            .output()
+            .unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(
+            said.contains("mkfs.btrfs is not on the PATH") && said.contains("install btrfs-progs"),
+            "{said}"
+        );
+        assert!(said.contains("cannot run runsc"), "{said}");
+    }
+}

@@ -7,7 +7,10 @@ use std::{
 
 use berth_client::Client;
 use berth_dev::{DevMesh, Programs};
+use rustix::process::{Signal, kill_process};
 use tempfile::TempDir;
+
+use super::{eventually, names};
 
 /// The programs that were built beside this test.
 pub fn programs() -> Programs {
@@ -51,6 +54,23 @@ impl Mesh {
 
     pub fn host_directory(&self) -> PathBuf {
         self.dev.directory.join("hosts/host-1")
+    }
+
+    pub fn signal(&self, process: &str, signal: Signal) {
+        kill_process(self.dev.pid(process).unwrap(), signal).unwrap();
+    }
+
+    /// Kills one of the mesh's processes, and waits until `berth dev` has started another.
+    pub async fn crash(&self, process: &str) {
+        let old = self.dev.pid(process).unwrap();
+        kill_process(old, Signal::KILL).unwrap();
+        eventually("a restart", async || self.dev.pid(process).is_ok_and(|new| new != old)).await;
+    }
+
+    /// The gVisor instances that exist on the first host, by the names of their cgroups.
+    pub fn instances(&self) -> Vec<String> {
+        let uids = names(&self.host_directory().join("gvisor/instances"));
+        uids.iter().map(|uid| format!("berth-{}", uid.replace('-', ""))).collect()
     }
 
     /// The most memory that one of the mesh's processes has ever had resident, in bytes.

@@ -4,9 +4,11 @@ mod image;
 mod mesh;
 mod tenant;
 
-use std::{fmt::Debug, time::Duration};
+use std::{fmt::Debug, path::Path, time::Duration};
 
 use berth_api::{Fault, Reason, limits::Labels};
+use berth_client::Items;
+use futures::TryStreamExt;
 
 pub use self::{
     image::busybox,
@@ -33,6 +35,19 @@ pub fn refused<T: Debug>(result: Result<T, Fault>, reason: Reason, cause: &str) 
     assert_eq!(fault.reason, reason, "{fault}");
     assert!(fault.message.contains(cause), "{:?} does not mention {cause:?}", fault.message);
     fault
+}
+
+/// The names in a directory, sorted. One that does not exist has none.
+pub fn names(directory: &Path) -> Vec<String> {
+    let entries = directory.read_dir().into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+/// All that a list call gives.
+pub async fn all<T>(items: Items<T>) -> Vec<T> {
+    items.try_collect().await.unwrap()
 }
 
 pub fn labels(pairs: &[(&str, &str)]) -> Labels {

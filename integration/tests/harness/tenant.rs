@@ -1,5 +1,8 @@
 use std::{
+    collections::BTreeMap,
+    io,
     ops::Deref,
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering},
@@ -10,7 +13,7 @@ use berth_api::{Fault, policy::v1 as policy, scheduler::v1::Sandbox};
 use berth_client::{Client, Outcome, Source, command};
 use tokio::process::Command;
 
-use super::{Mesh, busybox, programs};
+use super::{Mesh, all, busybox, eventually, names, programs};
 
 /// A new tenant that has the image `busybox`. It is also that tenant's client.
 pub struct Tenant {
@@ -66,6 +69,32 @@ impl Tenant {
         let outcome = self.try_sh(sandbox, script).await.unwrap();
         assert_eq!(outcome.exit.code, 0, "{script}: {}", String::from_utf8_lossy(&outcome.stderr));
         String::from_utf8_lossy(&outcome.stdout).trim_end_matches('\n').into()
+    }
+
+    /// The regular files in an export of a volume or snapshot.
+    pub async fn exported(&self, source: &str) -> BTreeMap<String, String> {
+        let tar = all(self.export(source).await.unwrap()).await.concat();
+        let mut archive = tar::Archive::new(tar.as_slice());
+        let entries = archive.entries().unwrap().map(Result::unwrap);
+        let files = entries.filter(|entry| entry.header().entry_type().is_file());
+        files
+            .map(|file| {
+                (file.path().unwrap().display().to_string(), io::read_to_string(file).unwrap())
+            })
+            .collect()
+    }
+
+    /// This tenant's part of the first host's pool.
+    pub fn pool(&self) -> PathBuf {
+        self.mesh.host_directory().join("pool/tenants").join(&self.uid)
+    }
+
+    /// Waits until the pool has just these subvolumes for this tenant, as a count for each area.
+    pub async fn await_trees(&self, expected: &[(&str, usize)]) {
+        let count = |area: String| (names(&self.pool().join(&area)).len(), area);
+        let found = || names(&self.pool()).into_iter().map(count).filter(|(trees, _)| *trees > 0);
+        let wanted = || expected.iter().map(|&(area, trees)| (trees, area.to_owned()));
+        eventually(&format!("the pool has {expected:?}"), async || found().eq(wanted())).await;
     }
 
     /// The `berth` command, set up for this tenant.
