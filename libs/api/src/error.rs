@@ -219,6 +219,14 @@ mod tests {
     }
 
     #[test]
+    fn every_reason_is_in_the_manual() {
+        for reason in Reason::ALL {
+            let row = format!("| `{}` | {:?} |", reason.as_str(), reason.code());
+            assert!(include_str!("../../../docs/errors.md").contains(&row), "{row}");
+        }
+    }
+
+    #[test]
     fn a_broken_connection_is_transient() {
         let broken = std::io::Error::from(std::io::ErrorKind::ConnectionReset);
         assert!(Fault::from(Status::from_error(Box::new(broken))).reason.is_transient());
