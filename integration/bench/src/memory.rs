@@ -1,6 +1,6 @@
 //! The memory of sandboxes and services, in MiB.
 
-use std::{fs, time::Duration};
+use std::{collections::HashMap, fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 
@@ -62,12 +62,18 @@ fn of_service(rig: &Rig, name: &str, field: &str) -> Result<f64> {
     read(&format!("/proc/{}/status", rig.mesh.pid(name)?.as_raw_nonzero()), field)
 }
 
-/// The sum of its processes' proportional set sizes.
+/// The sum of its processes' proportional set sizes. Several of gVisor's processes may share one
+/// address space and each report all of it, so those with the same mappings count once.
 fn of_cgroup(name: &str) -> Result<f64> {
     let list = |hierarchy| fs::read_to_string(format!("{hierarchy}/{name}/cgroup.procs"));
     let members = list("/sys/fs/cgroup").or_else(|_| list("/sys/fs/cgroup/memory"))?;
     ensure!(!members.is_empty(), "nothing runs in the cgroup {name}");
-    members.lines().map(|pid| read(&format!("/proc/{pid}/smaps_rollup"), "Pss")).sum()
+    let mut spaces = HashMap::new();
+    for pid in members.lines() {
+        let size = read(&format!("/proc/{pid}/smaps_rollup"), "Pss")?;
+        spaces.insert(fs::read(format!("/proc/{pid}/maps"))?, size);
+    }
+    Ok(spaces.values().sum())
 }
 
 /// Reads a line such as `Pss: 1024 kB`.
