@@ -29,6 +29,8 @@ struct Node<'a> {
     row: Row<'a>,
     parent: &'a str,
     born: Option<(i64, i32)>,
+    /// NAME and N, for a volume named `NAME-N`.
+    numbered: Option<(&'a str, u32)>,
 }
 
 impl<'a> Node<'a> {
@@ -39,7 +41,7 @@ impl<'a> Node<'a> {
         time: Option<prost_types::Timestamp>,
     ) -> Self {
         let born = time.map(|time| (time.seconds, time.nanos));
-        Self { row: Row { uid, label, deleted: false, depth: 0 }, parent, born }
+        Self { row: Row { uid, label, deleted: false, depth: 0 }, parent, born, numbered: None }
     }
 }
 
@@ -48,6 +50,15 @@ impl Records {
     pub fn rows(&self) -> Vec<Row<'_>> {
         let mut nodes = self.nodes();
         nodes.sort_by_key(|node| node.born);
+        // The children of one fork are made at once, in any order. They go by number, in the place
+        // of the first.
+        let mut firsts = HashMap::new();
+        for node in nodes.iter_mut().filter(|node| !node.parent.is_empty()) {
+            if let Some((name, _)) = node.numbered {
+                node.born = *firsts.entry((node.parent, name)).or_insert(node.born);
+            }
+        }
+        nodes.sort_by_key(|node| (node.born, node.numbered));
         let places: HashMap<_, _> =
             nodes.iter().enumerate().map(|(i, node)| (node.row.uid, i)).collect();
         // Newest first, so that the stack gives the oldest first.
@@ -90,12 +101,13 @@ impl Records {
         for volume in &self.volumes {
             let restored = snapshots.get(volume.restored_snapshot_uid.as_str()).copied();
             let label = volume_label(volume, sandboxes.get(volume.uid.as_str()).copied(), restored);
-            nodes.push(Node::new(
-                &volume.uid,
-                label,
-                origin(&volume.source_snapshot_uid),
-                volume.create_time,
-            ));
+            let parent = origin(&volume.source_snapshot_uid);
+            let numbered = id_of(&volume.name).rsplit_once('-');
+            let numbered = numbered.and_then(|(name, number)| Some((name, number.parse().ok()?)));
+            nodes.push(Node {
+                numbered,
+                ..Node::new(&volume.uid, label, parent, volume.create_time)
+            });
         }
         let mut volumes: HashSet<_> = self.volumes.iter().map(|v| &v.uid).collect();
         for snapshot in &self.snapshots {
@@ -240,6 +252,18 @@ mod tests {
         assert_eq!(draw(&rows, Some("try-2")).collect::<Vec<_>>(), expected);
         assert_eq!(family(&rows, "try-2").unwrap().len(), 6);
         assert_eq!(family(&rows, "data").unwrap().len(), 1);
+    }
+
+    #[test]
+    fn the_children_of_one_fork_go_by_number() {
+        let mut records = Records::default();
+        records.volume("main", "");
+        records.snapshot("base", "main", "");
+        for id in ["z", "try-10", "a", "try-2", "try-1"] {
+            records.volume(id, "base");
+        }
+        let order: Vec<_> = records.rows().iter().map(|row| row.uid).collect();
+        assert_eq!(order, ["main", "base", "z", "try-1", "try-2", "try-10", "a"]);
     }
 
     #[test]
