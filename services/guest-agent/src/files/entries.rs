@@ -137,6 +137,8 @@ pub fn make_directories(path: &Path, mode: Option<u32>, owner: &User) -> Result<
             Ok(()) => chown(directory, Some(owner.uid), Some(owner.gid))
                 .and_then(|()| fs::set_permissions(directory, Permissions::from_mode(mode))),
             Err(_) if directory.is_dir() => Ok(()),
+            // What is in a parent's place must not pass for `path` being there already.
+            Err(_) if directory != path && directory.exists() => Err(Errno::NOTDIR.into()),
             refused => refused,
         }
         .map_err(at(directory))?;
