@@ -122,6 +122,9 @@ impl<R: Read> Reader<R> {
         if self.rules.open_ended && self.at_end()? {
             return Ok(None);
         }
+        if first && self.at_end()? {
+            return Err(Error::Corrupt("the archive is empty".into()));
+        }
         let block = self.metadata(BLOCK as u64).map_err(|error| match error {
             Error::Corrupt(_) if first => {
                 Error::Corrupt("this is not a tar archive, or it is cut short".into())

@@ -90,7 +90,7 @@ fn an_archive_must_hold_one_image_for_this_platform() {
 
 #[test]
 fn damage_is_found() {
-    assert_fails!(imported(b""), Corrupt, "not a tar");
+    assert_fails!(imported(b""), Corrupt, "empty");
     assert_fails!(imported(&[b'x'; 2000]), Corrupt, "not a tar");
     assert_fails!(imported(&replace(&saved(1), "A=b", "A=c")), Corrupt, "has the digest");
     assert_fails!(imported(&replace(&saved(1), "2\0\0\0", "3\0\0\0")), Corrupt, "has the digest");
@@ -118,7 +118,7 @@ fn a_cut_is_found_wherever_it_is() {
     for (archive, step) in
         COMPRESSORS.map(|pack| (pack(&plain[0]), 1)).into_iter().chain(plain.map(|tar| (tar, 256)))
     {
-        for length in (0..archive.len()).step_by(step) {
+        for length in (step..archive.len()).step_by(step) {
             assert_fails!(imported(&archive[..length]), Corrupt, "cut short");
         }
     }
