@@ -1,6 +1,6 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TRIPLE := $(shell uname -m)-unknown-linux-gnu
-export PATH := $(PATH):$(HOME)/.cargo/bin:$(TARGET)/tools/bin:/usr/sbin:/sbin
+export PATH := $(HOME)/.cargo/bin:$(PATH):$(TARGET)/tools/bin:/usr/sbin:/sbin
 
 # Mounting and running sandboxes need root. Building does not.
 ifneq ($(shell id -u),0)

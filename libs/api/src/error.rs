@@ -55,7 +55,7 @@ reasons! {
     NotFound = "NOT_FOUND", NotFound;
     /// The name is taken.
     AlreadyExists = "ALREADY_EXISTS", AlreadyExists;
-    /// The resource changed since the `etag` was read, or a later change overtook this one.
+    /// The resource changed since the `etag` was read.
     Conflict = "CONFLICT", Aborted;
     /// The resource is being made, restored or deleted.
     NotReady = "NOT_READY", FailedPrecondition;

@@ -17,6 +17,8 @@ pub const MESSAGE_BYTES: usize = 4 << 20;
 /// connection's is the largest there is so that stalled streams never hold up the others.
 pub const STREAM_WINDOW: u32 = 2 << 20;
 pub const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+/// The window of a connection that one tenant has to itself, and can only stall for itself.
+pub const TENANT_WINDOW: u32 = 256 << 20;
 /// Large enough for a whole chunk.
 pub const FRAME_BYTES: u32 = 1 << 20;
 /// Calls at once on one connection.

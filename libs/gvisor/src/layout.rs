@@ -70,7 +70,8 @@ impl Sources {
     ) -> io::Result<(Vec<Value>, Map<String, Value>)> {
         let mount = |at: &str, kind: &str, source: &Path, options: &[&str]| json!({ "destination": at, "type": kind, "source": source.to_string_lossy(), "options": options });
         let own = |at, kind, options| mount(at, kind, Path::new(kind), options);
-        // Reserved for data mounts, which the host can propagate into a running sandbox.
+        // Reserved for data mounts. A running sandbox sees what is mounted here in its gofer's
+        // namespace.
         let data = self.contract.join("data");
         fs::create_dir_all(&data)?;
         let shared_memory = ["mode=1777", &format!("size={SHARED_MEMORY_BYTES}")];

@@ -26,7 +26,7 @@ use tonic::{
 };
 use tower::{Service, ServiceExt};
 
-use crate::{Caller, Options, access::Method, identity::CALLER_HEADER, telemetry};
+use crate::{Caller, Options, access::Method, identity::CALLER_HEADER, telemetry, uid::TenantUid};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
@@ -53,8 +53,8 @@ pub struct Peer {
 }
 
 impl Peer {
-    fn new(name: &str, url: Uri, authorization: &HeaderValue) -> Self {
-        let channel = endpoint(url).http2_keep_alive_interval(PING_INTERVAL).connect_lazy();
+    fn new(name: &str, endpoint: Endpoint, authorization: &HeaderValue) -> Self {
+        let channel = endpoint.http2_keep_alive_interval(PING_INTERVAL).connect_lazy();
         Self { name: name.into(), channel, authorization: authorization.clone(), caller: None }
     }
 
@@ -101,14 +101,14 @@ pub struct Mesh {
     pub snapshot: Peer,
     authorization: HeaderValue,
     addresses: Cache<String, String>,
-    connections: Cache<String, Peer>,
+    connections: Cache<(String, Option<TenantUid>), Peer>,
 }
 
 impl Mesh {
     pub(crate) fn new(options: &Options, token: &SecretString) -> anyhow::Result<Self> {
         let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
         authorization.set_sensitive(true);
-        let peer = |name, url: &Uri| Peer::new(name, url.clone(), &authorization);
+        let peer = |name, url: &Uri| Peer::new(name, endpoint(url.clone()), &authorization);
         Ok(Self {
             policy: peer("the policy service", &options.policy_url),
             scheduler: peer("the scheduler", &options.scheduler_url),
@@ -143,16 +143,26 @@ impl Mesh {
                 address
             }
         };
-        Ok(HostMeshServiceClient::new(self.host_at(host, &address)?))
+        Ok(HostMeshServiceClient::new(self.host_at(host, &address, None)?))
     }
 
-    /// A host's agent, for a caller that knows its address.
-    pub fn host_at(&self, host: &str, address: &str) -> Result<Peer, Fault> {
+    /// A host's agent, for a caller that knows its address. With a `tenant`, the connection is that
+    /// tenant's alone, so that streams which it leaves unread hold up nobody else.
+    pub fn host_at(
+        &self,
+        host: &str,
+        address: &str,
+        tenant: Option<TenantUid>,
+    ) -> Result<Peer, Fault> {
         let connect = || {
-            let name = format!("host \"{host}\"");
-            address.parse().map(|url| Peer::new(&name, url, &self.authorization))
+            let window = tenant.map_or(limits::CONNECTION_WINDOW, |_| limits::TENANT_WINDOW);
+            let endpoint =
+                address.parse().map(|url| endpoint(url).initial_connection_window_size(window));
+            endpoint.map(|endpoint| {
+                Peer::new(&format!("host \"{host}\""), endpoint, &self.authorization)
+            })
         };
-        let connection = self.connections.try_get_with_by_ref(address, connect);
+        let connection = self.connections.try_get_with((address.to_owned(), tenant), connect);
         connection.map_err(|error| Fault::invalid("address", error))
     }
 }

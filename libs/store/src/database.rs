@@ -1,9 +1,9 @@
 //! One service's schema, and locks that hold across its replicas.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use berth_service::{Server, secret_from_env};
+use berth_service::{Server, Shared, secret_from_env};
 use futures::StreamExt;
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
@@ -12,6 +12,7 @@ use sqlx::{
     migrate::Migrator,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
 use crate::{Request, Result};
@@ -29,6 +30,7 @@ pub type Transaction = sqlx::Transaction<'static, Postgres>;
 #[must_use]
 pub struct Lock {
     _open: Transaction,
+    _turn: OwnedMutexGuard<()>,
 }
 
 #[derive(Clone)]
@@ -36,6 +38,8 @@ pub struct Database {
     pub pool: PgPool,
     /// Apart from `pool`, so that the holder of a lock can always get a connection to work with.
     locks: PgPool,
+    /// Callers queue here first, so that those who wait for one resource keep no connection.
+    turns: Arc<Shared<Uuid, Mutex<()>>>,
     schema: &'static str,
 }
 
@@ -65,7 +69,12 @@ impl Database {
                 .test_before_acquire(false)
                 .connect_lazy_with(options.clone())
         };
-        let database = Self { pool: pool(CONNECTIONS, 10), locks: pool(LOCKS, 120), schema };
+        let database = Self {
+            pool: pool(CONNECTIONS, 10),
+            locks: pool(LOCKS, 120),
+            turns: Arc::default(),
+            schema,
+        };
 
         let mut shared = sqlx::migrate!();
         shared.create_schema(schema);
@@ -91,10 +100,12 @@ impl Database {
 
     /// Waits for the lock on a resource.
     pub async fn lock(&self, resource: impl Into<Uuid>) -> Result<Lock> {
-        let key = self.key(resource.into());
+        let resource = resource.into();
+        let turn = self.turns.get(resource, Mutex::default).lock_owned().await;
+        let key = self.key(resource);
         // One round trip. All that the text takes in is a number.
         let statement = AssertSqlSafe(format!("BEGIN; SELECT pg_advisory_xact_lock({key})"));
-        Ok(Lock { _open: self.locks.begin_with(statement).await? })
+        Ok(Lock { _open: self.locks.begin_with(statement).await?, _turn: turn })
     }
 
     /// Settles each of `resources` that nobody is working on. One that fails is logged, and tried
@@ -122,11 +133,14 @@ impl Database {
     }
 
     async fn try_lock(&self, resource: Uuid) -> Result<Option<Lock>> {
+        let Ok(turn) = self.turns.get(resource, Mutex::default).try_lock_owned() else {
+            return Ok(None);
+        };
         let mut open = self.locks.begin().await?;
         let query =
             sqlx::query_scalar("SELECT pg_try_advisory_xact_lock($1)").bind(self.key(resource));
         let taken: bool = query.fetch_one(&mut *open).await?;
-        Ok(taken.then_some(Lock { _open: open }))
+        Ok(taken.then_some(Lock { _open: open, _turn: turn }))
     }
 
     /// Advisory locks belong to the whole database, and two services may each lock one tenant.

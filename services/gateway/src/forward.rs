@@ -5,8 +5,9 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use berth_api::{Fault, Reason};
 use berth_service::{
-    Caller, Mesh, Peer,
+    Caller, Mesh, Peer, SANDBOX_HEADER,
     access::{Method, Route},
+    trailers,
 };
 use futures::StreamExt;
 use http::Response;
@@ -49,7 +50,7 @@ impl Gateway {
                 return Err(Reason::NotAllowed.because("only tenants have sandboxes"));
             }
         };
-        send(peer.acting_for(&caller), request).await
+        send(peer.acting_for(&caller), request, None).await
     }
 }
 
@@ -57,12 +58,19 @@ pub async fn forward(State(gateway): State<Arc<Gateway>>, request: Request) -> R
     gateway.forward(request).await.unwrap_or_else(|fault| Status::from(fault).into_http())
 }
 
-pub async fn send(peer: Peer, mut request: http::Request<Body>) -> Result<Response<Body>, Fault> {
+pub async fn send(
+    peer: Peer,
+    mut request: http::Request<Body>,
+    sandbox: Option<&str>,
+) -> Result<Response<Body>, Fault> {
     let sent = std::mem::take(request.headers_mut());
     for name in PASSED_HEADERS {
         request.headers_mut().extend(
             sent.get(name).map(|value| (http::HeaderName::from_static(name), value.clone())),
         );
+    }
+    if let Some(id) = sandbox {
+        request.headers_mut().insert(SANDBOX_HEADER, id.parse().expect("ids are ASCII"));
     }
     let response = peer.oneshot(request).await?;
     if response.headers().contains_key("grpc-status") {
@@ -70,14 +78,11 @@ pub async fn send(peer: Peer, mut request: http::Request<Body>) -> Result<Respon
     }
     // A service that dies in the middle of a stream would reach the caller as a bare reset.
     Ok(response.map(|body| {
-        let frames = BodyStream::new(body).map(|frame| frame.or_else(trailers));
+        let end = |broken| {
+            Frame::trailers(trailers(Err(Reason::Unavailable.because(Fault::from(broken)))))
+        };
+        let frames =
+            BodyStream::new(body).map(move |frame| Ok::<_, Status>(frame.unwrap_or_else(end)));
         Body::new(StreamBody::new(frames))
     }))
-}
-
-fn trailers(broken: Status) -> Result<Frame<bytes::Bytes>, Status> {
-    let mut headers = http::HeaderMap::new();
-    let fault = Reason::Unavailable.because(Fault::from(broken));
-    Status::from(fault).add_header(&mut headers)?;
-    Ok(Frame::trailers(headers))
 }

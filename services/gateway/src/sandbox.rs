@@ -49,7 +49,8 @@ impl Routes {
 
         let frames = stream::iter([Ok(Frame::data(read))]).chain(BodyStream::new(body));
         let request = Request::from_parts(head, Body::new(StreamBody::new(frames)));
-        let response = send(host.acting_for(&Caller::Tenant(tenant.clone())), request).await;
+        let response =
+            send(host.acting_for(&Caller::Tenant(tenant.clone())), request, Some(&key.1)).await;
         let response = response.inspect_err(|_| self.known.forget(&key))?;
         let refusal = Status::from_header_map(response.headers()).map(Fault::from);
         if refusal.is_none_or(|fault| fault.reason != Reason::SandboxNotRunning) {
@@ -64,7 +65,7 @@ impl Routes {
     async fn resolve(&self, key: &(TenantUid, String)) -> Result<Peer, Fault> {
         let request = RouteSandboxRequest { tenant_uid: key.0.into(), sandbox_id: key.1.clone() };
         let route = self.mesh.scheduler().route_sandbox(request).await?.into_inner();
-        self.mesh.host_at(&route.host, &route.address)
+        self.mesh.host_at(&route.host, &route.address, Some(key.0))
     }
 }
 

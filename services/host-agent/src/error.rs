@@ -15,6 +15,9 @@ pub enum Error {
     Removed(Kind),
     #[error("a later change to this sandbox or its volume has overtaken this one")]
     Overtaken,
+    /// Some of the work is done, so it must be tried again and not undone.
+    #[error("the restore is not finished: {0}")]
+    Unfinished(io::Error),
     #[error("a sandbox still runs on this volume")]
     VolumeBusy,
     #[error("its host already runs as many sandboxes as it may; stop one, or try later")]
@@ -48,7 +51,7 @@ impl From<Error> for Status {
             }
             Error::Io(cause) | Error::Image(Image::Io(cause)) => return from_io(cause).into(),
             Error::Removed(_) | Error::Image(Image::NotFound(_)) => Reason::NotFound,
-            Error::Overtaken => Reason::Conflict,
+            Error::Overtaken | Error::Unfinished(_) => Reason::Unavailable,
             Error::VolumeBusy => Reason::VolumeInUse,
             Error::Full => Reason::NoCapacity,
             Error::Start(_) => Reason::StartFailed,

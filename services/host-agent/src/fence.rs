@@ -4,15 +4,12 @@
 
 use std::time::Duration;
 
-use berth_service::uid::VolumeUid;
+use berth_service::{Shared, uid::VolumeUid};
 use moka::sync::Cache;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
-use crate::{
-    error::{Error, Result},
-    shared::Shared,
-};
+use crate::error::{Error, Result};
 
 const MEMORY: Duration = Duration::from_secs(3600);
 const REMEMBERED: u64 = 50_000;

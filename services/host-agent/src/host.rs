@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow};
 use berth_gvisor::Gvisor;
 use berth_image::AddressGuard;
 use berth_pool::Pool;
-use berth_service::{Mesh, Server, Tasks, uid::TenantUid};
+use berth_service::{Mesh, Server, Shared, Tasks, uid::TenantUid};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use tokio::sync::{Notify, Semaphore};
 
@@ -22,7 +22,6 @@ use crate::{
     fence::Fences,
     report::Endings,
     sandbox::Runs,
-    shared::Shared,
 };
 
 #[derive(Clone)]

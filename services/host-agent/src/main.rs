@@ -7,9 +7,9 @@ mod fence;
 mod files;
 mod grpc;
 mod host;
+mod relay;
 mod report;
 mod sandbox;
-mod shared;
 
 use std::process::ExitCode;
 

@@ -8,6 +8,8 @@ pub enum Refusal {
     NotEmpty { tenant: String, kind: Kind },
     #[error("a tenant may have {0} keys; revoke one first")]
     TooManyKeys(i64),
+    #[error("this request has already given {0} tokens; make a new key")]
+    TooManyRepeats(i64),
 }
 
 impl From<Refusal> for berth_store::Error {
@@ -15,7 +17,7 @@ impl From<Refusal> for berth_store::Error {
         let reason = match refusal {
             Refusal::UnknownToken => Reason::BadToken,
             Refusal::NotEmpty { .. } => Reason::TenantNotEmpty,
-            Refusal::TooManyKeys(_) => Reason::LimitExceeded,
+            Refusal::TooManyKeys(_) | Refusal::TooManyRepeats(_) => Reason::LimitExceeded,
         };
         reason.because(refusal).into()
     }

@@ -14,6 +14,7 @@ use crate::{
 };
 
 const KEYS_PER_TENANT: i64 = 1000;
+const TOKENS_PER_KEY: i64 = 16;
 
 impl Policy {
     pub async fn create_key(
@@ -64,7 +65,8 @@ impl Policy {
 
     pub async fn issue_token(&self, key: KeyUid) -> Result<SecretString> {
         let token = token::generate();
-        keys::add_token(&self.database.pool, key, token::hash(&token)).await?;
-        Ok(token)
+        let added =
+            keys::add_token(&self.database.pool, key, token::hash(&token), TOKENS_PER_KEY).await?;
+        Ok(added.then_some(token).ok_or(Refusal::TooManyRepeats(TOKENS_PER_KEY))?)
     }
 }

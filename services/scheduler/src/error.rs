@@ -16,6 +16,8 @@ pub enum Refusal {
     VolumeExists(String),
     #[error("sandbox \"{0}\" was deleted, or could not be made, while this call ran")]
     Vanished(String),
+    #[error("another change to the sandbox overtook this one")]
+    Overtaken,
 }
 
 impl From<Refusal> for berth_store::Error {
@@ -25,6 +27,7 @@ impl From<Refusal> for berth_store::Error {
             Refusal::Stopped { sandbox, .. } => {
                 Reason::SandboxNotRunning.because(&refusal).about(Kind::Sandbox, sandbox)
             }
+            Refusal::Overtaken => Reason::Unavailable.because(refusal),
             Refusal::NoRoot(_) => Fault::invalid("source", refusal),
             Refusal::VolumeExists(id) => {
                 Reason::AlreadyExists.because(&refusal).about(Kind::Volume, id)

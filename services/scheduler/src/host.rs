@@ -19,7 +19,7 @@ use crate::{
 impl Scheduler {
     pub async fn agent(&self, host: &str) -> Result<HostMeshServiceClient<Peer>> {
         let address = hosts::find(&self.database.pool, host).await?.address;
-        Ok(HostMeshServiceClient::new(self.mesh.host_at(host, &address)?))
+        Ok(HostMeshServiceClient::new(self.mesh.host_at(host, &address, None)?))
     }
 
     /// Postgres holds the wanted state, so what should run on the host and does not is started again.
@@ -35,9 +35,11 @@ impl Scheduler {
     pub async fn record_ending(&self, uid: SandboxUid, revision: u64, how: Ending) -> Result<()> {
         let _lock = self.database.lock(uid).await?;
         let sandbox = sandboxes::get(&self.database.pool, uid).await?;
-        if sandbox.is_some_and(|now| now.state == State::Running && now.revision == revision) {
+        if let Some(sandbox) =
+            sandbox.filter(|now| now.state == State::Running && now.revision == revision)
+        {
             let how = ending(how.cause(), how.message);
-            sandboxes::arrive(&self.database.pool, uid, State::Stopped, Some(how)).await?;
+            sandboxes::arrive(&self.database.pool, &sandbox, State::Stopped, Some(how)).await?;
         }
         Ok(())
     }

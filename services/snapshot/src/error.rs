@@ -5,7 +5,7 @@ pub enum Refusal {
     #[error("the snapshot or image was deleted before it could be used")]
     Collected,
     #[error("a tenant may import {0} images at once; wait for one to finish")]
-    TooManyImports(i64),
+    TooManyImports(usize),
     #[error("the snapshot service is busy with other imports")]
     Busy,
 }

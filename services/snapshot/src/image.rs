@@ -10,6 +10,7 @@ use berth_api::{
 };
 use berth_service::uid::{ImageUid, TenantUid};
 use berth_store::{Lock, Request, Result};
+use tokio::sync::Semaphore;
 use tokio_stream::{Stream, StreamExt};
 
 use crate::{
@@ -23,7 +24,7 @@ use crate::{
 
 /// Each import keeps a lock, and most locks must stay free for quick work.
 pub const IMPORTS_PER_REPLICA: usize = 16;
-const IMPORTS_PER_TENANT: i64 = 4;
+const IMPORTS_PER_TENANT: usize = 4;
 
 impl Snapshots {
     /// Unpacks from `registry` if there is one, and otherwise from `archive`.
@@ -36,6 +37,8 @@ impl Snapshots {
         archive: impl Stream<Item = UnpackImageRequest> + Send + 'static,
         request: &Request,
     ) -> Result<Image> {
+        let own = self.tenant_imports.get(tenant, || Semaphore::new(IMPORTS_PER_TENANT));
+        let _own = own.try_acquire().map_err(|_| Refusal::TooManyImports(IMPORTS_PER_TENANT))?;
         let _slot = self.imports.try_acquire().map_err(|_| Refusal::Busy)?;
         let begin = || self.begin_import(tenant, id, labels, request);
         let (image, lock) = match begin().await? {
@@ -71,9 +74,6 @@ impl Snapshots {
         request: &Request,
     ) -> Result<Option<(Image, Lock)>> {
         let commit = async {
-            if images::importing(&self.database.pool, tenant).await? >= IMPORTS_PER_TENANT {
-                return Err(Refusal::TooManyImports(IMPORTS_PER_TENANT).into());
-            }
             let place = PlaceDataRequest { tenant_uid: tenant.into() };
             let host = self.mesh.scheduler().place_data(place).await?.into_inner().host;
             let uid = ImageUid::generate();

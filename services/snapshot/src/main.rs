@@ -10,7 +10,7 @@ mod store;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use berth_service::{Mesh, Options};
+use berth_service::{Mesh, Options, Shared, uid::TenantUid};
 use berth_store::Database;
 use clap::Parser;
 use tokio::sync::Semaphore;
@@ -30,6 +30,7 @@ struct Snapshots {
     database: Database,
     mesh: Mesh,
     imports: Arc<Semaphore>,
+    tenant_imports: Arc<Shared<TenantUid, Semaphore>>,
 }
 
 fn main() -> ExitCode {
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
             database: Database::open(&server, "snapshot", sqlx::migrate!()).await?,
             mesh: server.mesh.clone(),
             imports: Arc::new(Semaphore::new(image::IMPORTS_PER_REPLICA)),
+            tenant_imports: Arc::default(),
         };
         server.tasks.reconcile(snapshots.clone(), Snapshots::reconcile);
         let pool = snapshots.database.pool.clone();

@@ -36,7 +36,7 @@ pub struct Staged {
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        if let Err(error) = self.host.discard(self.tree) {
+        if let Err(error) = tokio::task::block_in_place(|| self.host.discard(self.tree)) {
             tracing::error!(%error, "a staged tree stays until the agent restarts");
         }
     }

@@ -36,6 +36,7 @@ pub fn listen(contract: &Path) -> io::Result<Channel> {
     let endpoint = berth_service::endpoint(Uri::from_static("http://guest"));
     Ok(endpoint
         .connect_timeout(DIAL_WAIT)
+        .initial_connection_window_size(berth_api::limits::TENANT_WINDOW)
         .http2_max_header_list_size(HEADER_BYTES)
         .connect_with_connector_lazy(accept))
 }

@@ -3,7 +3,11 @@
 use berth_pool::{Area, Tree};
 use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid, VolumeUid};
 
-use crate::{error::Result, files::Staged, host::Host};
+use crate::{
+    error::{Error, Result},
+    files::Staged,
+    host::Host,
+};
 
 pub struct Halt {
     pub tenant: TenantUid,
@@ -44,7 +48,7 @@ impl Host {
             } else if moves.is_empty() {
                 Ok(host.pool.sync()?)
             } else {
-                Ok(host.pool.install(&moves)?)
+                host.pool.install(&moves).map_err(Error::Unfinished)
             }
         })
         .await

@@ -63,10 +63,13 @@ pub async fn insert(
     Ok(())
 }
 
-pub async fn add_token(pool: &PgPool, key: KeyUid, hash: token::Hash) -> Result<()> {
-    let added = query("INSERT INTO tokens (sha256, key_uid) VALUES ($1, $2)");
-    added.bind(hash).bind(key).execute(pool).await?;
-    Ok(())
+/// Returns false if the key already has `most`.
+pub async fn add_token(pool: &PgPool, key: KeyUid, hash: token::Hash, most: i64) -> Result<bool> {
+    let added = query(
+        "INSERT INTO tokens (sha256, key_uid)
+         SELECT $1, $2 WHERE (SELECT count(*) FROM tokens WHERE key_uid = $2) < $3",
+    );
+    Ok(added.bind(hash).bind(key).bind(most).execute(pool).await?.rows_affected() > 0)
 }
 
 pub async fn delete(connection: &mut PgConnection, uid: KeyUid) -> Result<()> {

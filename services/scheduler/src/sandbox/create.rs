@@ -1,6 +1,6 @@
 //! Creating and forking. One transaction records every new sandbox, so a clash of names makes none.
 //! A sandbox that then cannot be made is deleted, with its siblings and the volumes made for them.
-//! If it fails later, in the reconciler, its siblings stay: by then they may have been used.
+//! If it fails after the first attempt has ended, its siblings stay: by then they may have been used.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use berth_service::{
     Tenant,
     uid::{ImageUid, OperationUid, SandboxUid, SnapshotUid, TenantUid, VolumeUid},
 };
-use berth_store::{Attempt, Request, Result};
+use berth_store::{Attempt, Error, Request, Result};
 use futures::StreamExt;
 
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
     resources,
     store::{
         holders, hosts,
-        sandboxes::{self, Plan, Sandbox, Template},
+        sandboxes::{self, Plan, Sandbox, State, Template},
     },
 };
 
@@ -68,26 +68,27 @@ impl Scheduler {
             transaction.commit().await?;
             Ok(uids)
         };
-        let uids = match request.once(&self.database, commit).await? {
-            Attempt::First(uids) => uids,
-            Attempt::Repeat(operation) => {
-                sandboxes::made_by(&self.database.pool, operation.into()).await?
+        let (uids, first) = match request.once(&self.database, commit).await? {
+            Attempt::First(uids) => (uids, true),
+            Attempt::Repeat(made) => {
+                (sandboxes::made_by(&self.database.pool, made.into()).await?, false)
             }
         };
 
-        let settle =
-            async |uid: SandboxUid| self.settle(uid, &self.database.lock(uid).await?).await;
-        let settling: Vec<_> = uids.iter().copied().map(settle).collect();
-        let outcomes: Vec<_> = futures::stream::iter(settling).buffered(FAN_OUT).collect().await;
-        let (mut made, mut failure) = (Vec::new(), None);
+        let finishing: Vec<_> = uids.iter().map(|&uid| self.finish_if_creating(uid)).collect();
+        let outcomes: Vec<_> = futures::stream::iter(finishing).buffered(FAN_OUT).collect().await;
+        let (mut made, mut failures) = (Vec::new(), Vec::new());
         for outcome in outcomes {
-            match outcome {
-                Ok(sandbox) => made.extend(sandbox),
-                Err(error) if error.is_final() || failure.is_none() => failure = Some(error),
-                Err(_) => {}
-            }
+            outcome.map_or_else(|error| failures.push(error), |sandbox| made.extend(sandbox));
         }
-        if uids.len() > 1 && failure.as_ref().is_some_and(|error| error.is_final()) {
+        if failures.is_empty() {
+            let missing = ids.iter().find(|id| !made.iter().any(|sandbox| sandbox.id == **id));
+            failures.extend(missing.map(|id| Refusal::Vanished(id.clone()).into()));
+        }
+        // When one child fails to take the snapshot, the others only find that it is gone.
+        let telling = |error: &Error| (error.is_final(), error.reason() != Reason::NotFound);
+        let Some(failure) = failures.into_iter().max_by_key(telling) else { return Ok(made) };
+        if first && uids.len() > 1 && failure.is_final() {
             for uid in uids {
                 let _lock = self.database.lock(uid).await?;
                 if let Some(sibling) = sandboxes::get(&self.database.pool, uid).await? {
@@ -95,11 +96,15 @@ impl Scheduler {
                 }
             }
         }
-        let missing = ids.iter().find(|id| !made.iter().any(|sandbox| sandbox.id == **id));
-        match (failure, missing) {
-            (Some(error), _) => Err(error),
-            (None, Some(id)) => Err(Refusal::Vanished(id.clone()).into()),
-            (None, None) => Ok(made),
+        Err(failure)
+    }
+
+    /// A sandbox that is made may have another call's plan by now, which is not this call's to run.
+    async fn finish_if_creating(&self, uid: SandboxUid) -> Result<Option<Sandbox>> {
+        let lock = self.database.lock(uid).await?;
+        match sandboxes::get(&self.database.pool, uid).await? {
+            Some(sandbox) if sandbox.state == State::Creating => self.advance(sandbox, &lock).await,
+            sandbox => Ok(sandbox.filter(|sandbox| sandbox.state != State::Deleting)),
         }
     }
 

@@ -26,7 +26,7 @@ impl Scheduler {
             let promised =
                 matches!(sandbox.plan.as_deref(), Some(Plan::Delete { with_volume: true }));
             let plan = Plan::Delete { with_volume: with_volume || promised };
-            Ok((self.commit(sandbox.uid, &plan, None, request).await?, lock))
+            Ok((self.commit(&sandbox, &plan, None, request).await?, lock))
         };
         let (sandbox, lock) = match request.once(&self.database, commit).await? {
             Attempt::First(first) => first,

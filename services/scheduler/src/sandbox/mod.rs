@@ -91,7 +91,7 @@ impl Scheduler {
         let commit = async {
             let (sandbox, lock) = self.find_settled(tenant, id).await?;
             let (plan, source) = decide(&sandbox)?;
-            Ok((self.commit(sandbox.uid, &plan, source, request).await?, lock))
+            Ok((self.commit(&sandbox, &plan, source, request).await?, lock))
         };
         match request.once(&self.database, commit).await? {
             Attempt::First((sandbox, lock)) => {
@@ -104,7 +104,7 @@ impl Scheduler {
 
     async fn commit(
         &self,
-        uid: SandboxUid,
+        sandbox: &Sandbox,
         plan: &Plan,
         source: Option<Source>,
         request: &Request,
@@ -113,9 +113,9 @@ impl Scheduler {
         let mut transaction = self.database.begin(request, operation).await?;
         if let Some(source) = source {
             holders::insert(&mut transaction, operation).await?;
-            sandboxes::set_source(&mut transaction, uid, source).await?;
+            sandboxes::set_source(&mut transaction, sandbox.uid, source).await?;
         }
-        let sandbox = sandboxes::intend(&mut transaction, uid, operation, plan).await?;
+        let sandbox = sandboxes::intend(&mut transaction, sandbox, operation, plan).await?;
         transaction.commit().await?;
         Ok(sandbox)
     }
@@ -124,8 +124,7 @@ impl Scheduler {
     async fn abandon(&self, sandbox: &Sandbox, plan: &Plan) -> Result<Sandbox> {
         let mut transaction = self.database.pool.begin().await?;
         Request::forget(&mut transaction, sandbox.operation).await?;
-        let sandbox =
-            sandboxes::intend(&mut transaction, sandbox.uid, sandbox.operation, plan).await?;
+        let sandbox = sandboxes::intend(&mut transaction, sandbox, sandbox.operation, plan).await?;
         transaction.commit().await?;
         Ok(sandbox)
     }

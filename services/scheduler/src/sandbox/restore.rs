@@ -6,7 +6,7 @@ use berth_api::{
     mesh::v1::{DescribeSnapshotRequest, EnsureStoppedRequest, RecordRestoreRequest, Source},
     scheduler::v1::ending::Cause,
 };
-use berth_service::uid::{SnapshotUid, TenantUid};
+use berth_service::uid::{OperationUid, SnapshotUid, TenantUid};
 use berth_store::{Request, Result};
 
 use super::ending;
@@ -64,11 +64,11 @@ impl Scheduler {
         }
         let ending = was_running.then(|| ending(Cause::Requested, "a caller restored it"));
         let mut restored =
-            sandboxes::arrive(&mut *transaction, sandbox.uid, State::Stopped, ending).await?;
+            sandboxes::arrive(&mut *transaction, sandbox, State::Stopped, ending).await?;
         if was_running {
-            restored =
-                sandboxes::intend(&mut transaction, sandbox.uid, sandbox.operation, &Plan::Start)
-                    .await?;
+            // An operation of its own: if the start fails, the restore must stay on record as done.
+            let start = OperationUid::generate();
+            restored = sandboxes::intend(&mut transaction, &restored, start, &Plan::Start).await?;
         }
         transaction.commit().await?;
         if was_running { self.finish_start(&restored).await } else { Ok(restored) }

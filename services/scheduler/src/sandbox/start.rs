@@ -28,7 +28,7 @@ impl Scheduler {
         let ending = ending(Cause::StartFailed, error.to_string());
         let mut transaction = self.database.pool.begin().await?;
         Request::forget(&mut transaction, sandbox.operation).await?;
-        sandboxes::arrive(&mut *transaction, sandbox.uid, State::Stopped, Some(ending)).await?;
+        sandboxes::arrive(&mut *transaction, sandbox, State::Stopped, Some(ending)).await?;
         transaction.commit().await?;
         Err(error)
     }
@@ -63,6 +63,6 @@ impl Scheduler {
             root_source: root.map(|owner| Files { owner: Some(owner) }),
         };
         self.agent(&sandbox.host).await?.ensure_running(request).await?;
-        sandboxes::arrive(&self.database.pool, sandbox.uid, State::Running, None).await
+        sandboxes::arrive(&self.database.pool, sandbox, State::Running, None).await
     }
 }

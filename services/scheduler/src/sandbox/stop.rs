@@ -24,6 +24,6 @@ impl Scheduler {
     ) -> Result<Sandbox> {
         self.halt(sandbox, Default::default()).await?;
         let ending = was_running.then(|| ending(Cause::Requested, "a caller stopped it"));
-        sandboxes::arrive(&self.database.pool, sandbox.uid, State::Stopped, ending).await
+        sandboxes::arrive(&self.database.pool, sandbox, State::Stopped, ending).await
     }
 }

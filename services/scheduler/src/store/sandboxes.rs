@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::{FromRow, PgConnection, PgPool, query, query_as, query_scalar, types::Json};
 use time::OffsetDateTime;
 
+use crate::error::Refusal;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]
 #[sqlx(type_name = "sandbox_state", rename_all = "lowercase")]
 pub enum State {
@@ -159,41 +161,44 @@ pub async fn insert(
     .map_err(unique(Kind::Sandbox, id))
 }
 
-/// Records an intent.
+/// Records an intent, if the row is still as `seen`.
 pub async fn intend(
     connection: &mut PgConnection,
-    uid: SandboxUid,
+    seen: &Sandbox,
     operation: OperationUid,
     plan: &Plan,
 ) -> Result<Sandbox> {
     let intended = query_as(
-        "UPDATE sandboxes SET operation = $2, state = $3, plan = $4, revision = revision + 1,
+        "UPDATE sandboxes SET operation = $4, state = $5, plan = $6, revision = revision + 1,
              update_time = now()
-         WHERE uid = $1 RETURNING *",
+         WHERE uid = $1 AND revision = $2 AND state = $3 RETURNING *",
     );
-    Ok(intended
-        .bind(uid)
-        .bind(operation)
-        .bind(plan.state())
-        .bind(Json(plan))
-        .fetch_one(connection)
-        .await?)
+    let intended = unchanged(intended, seen).bind(operation).bind(plan.state()).bind(Json(plan));
+    Ok(intended.fetch_optional(connection).await?.ok_or(Refusal::Overtaken)?)
 }
 
-/// Records that a sandbox is `Running` or `Stopped`.
+/// Records that a sandbox is `Running` or `Stopped`, if the row is still as `seen`.
 pub async fn arrive(
     executor: impl sqlx::PgExecutor<'_>,
-    uid: SandboxUid,
+    seen: &Sandbox,
     state: State,
     ending: Option<Ending>,
 ) -> Result<Sandbox> {
     let arrived = query_as(
-        "UPDATE sandboxes SET state = $2, last_ending = coalesce($3, last_ending), plan = NULL,
+        "UPDATE sandboxes SET state = $4, last_ending = coalesce($5, last_ending), plan = NULL,
              source = NULL, update_time = now()
-         WHERE uid = $1 RETURNING *",
+         WHERE uid = $1 AND revision = $2 AND state = $3 RETURNING *",
     );
-    Ok(arrived.bind(uid).bind(state).bind(ending.map(Proto)).fetch_one(executor).await?)
+    let arrived = unchanged(arrived, seen).bind(state).bind(ending.map(Proto));
+    Ok(arrived.fetch_optional(executor).await?.ok_or(Refusal::Overtaken)?)
 }
+
+/// A restart of Postgres frees a lock without telling its holder, so the lock alone is not enough.
+fn unchanged<'q>(query: Change<'q>, seen: &Sandbox) -> Change<'q> {
+    query.bind(seen.uid).bind(seen.revision.cast_signed()).bind(seen.state)
+}
+
+type Change<'q> = sqlx::query::QueryAs<'q, sqlx::Postgres, Sandbox, sqlx::postgres::PgArguments>;
 
 pub async fn set_source(
     connection: &mut PgConnection,
@@ -227,7 +232,7 @@ pub async fn set_labels(
     Ok(())
 }
 
-/// Needs no lock: it changes only running sandboxes, and any intent overwrites it whole. The old
+/// Needs no lock: it raises the revision, which any other change then notices. The old
 /// `update_time` is kept, so that the reconciler takes them at once.
 pub async fn restart_missing(
     pool: &PgPool,
@@ -237,7 +242,7 @@ pub async fn restart_missing(
 ) -> Result<()> {
     query(
         "UPDATE sandboxes SET state = 'starting', plan = $3, last_ending = $4,
-             revision = revision + 1
+             revision = revision + 1, operation = gen_random_uuid()
          WHERE host = $1 AND state = 'running' AND uid <> ALL($2)",
     )
     .bind(host)

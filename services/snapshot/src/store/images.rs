@@ -43,12 +43,6 @@ pub async fn list(pool: &PgPool, tenant: TenantUid, page: &Page) -> Result<Vec<I
     Ok(page.bind(listed).bind(tenant).fetch_all(pool).await?)
 }
 
-pub async fn importing(pool: &PgPool, tenant: TenantUid) -> Result<i64> {
-    let counted =
-        query_scalar("SELECT count(*) FROM images WHERE tenant_uid = $1 AND state = 'making'");
-    Ok(counted.bind(tenant).fetch_one(pool).await?)
-}
-
 /// Images that are not ready and that nothing holds. An import that still runs has its lock.
 pub async fn unsettled(pool: &PgPool) -> Result<Vec<ImageUid>> {
     let stale = query_scalar(

@@ -1,7 +1,10 @@
 use berth_api::{
     Fault,
     common::v1::{Chunk, ImageConfig},
-    mesh::v1::{self as api, files, host_mesh_service_server::HostMeshService},
+    mesh::v1::{
+        self as api, files,
+        host_mesh_service_server::{self, HostMeshService, HostMeshServiceServer},
+    },
 };
 use berth_image::{Config, Registry};
 use berth_pool::Area;
@@ -9,14 +12,28 @@ use berth_service::{
     Call, Reply, reply,
     uid::{ImageUid, SandboxUid, SnapshotUid, TenantUid, VolumeUid},
 };
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use tonic::{Status, Streaming};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use tonic::{Status, Streaming, service::Routes};
 
 use crate::{
     files::Owner,
     host::Host,
     sandbox::{Halt, Identity, Launch},
 };
+
+pub const SERVICES: &[&str] = &[
+    host_mesh_service_server::SERVICE_NAME,
+    berth_api::process::v1::process_service_server::SERVICE_NAME,
+    berth_api::file::v1::file_service_server::SERVICE_NAME,
+];
+
+pub fn routes(host: Host) -> Routes {
+    let sandboxes = axum::Router::new().fallback(crate::relay::relay).with_state(host.clone());
+    Routes::from(sandboxes).add_service(HostMeshServiceServer::new(host))
+}
 
 #[tonic::async_trait]
 impl HostMeshService for Host {
@@ -46,7 +63,9 @@ impl HostMeshService for Host {
             username: source.username,
             password: source.password.into(),
         });
-        let archive = super::relay::upload(first, rest).map(|piece| (piece.data, piece.finish));
+        // A stream that breaks just ends here, and its `finish` is missed.
+        let rest = tokio_stream::StreamExt::map_while(rest, Result::ok);
+        let archive = stream::iter([first]).chain(rest).map(|piece| (piece.data, piece.finish));
         let unpacked = self.unpack_image(tenant, image, registry, archive).await?;
         let Config { user, env, working_directory, entrypoint, command } = unpacked.config;
         reply(api::UnpackImageResponse {
