@@ -139,9 +139,8 @@ async fn no_limit_lets_one_tenant_fill_the_pool() {
     let mesh = Mesh::private(|dev| _ = dev.env("BERTH_POOL_SIZE", "2GiB"));
     let (tenant, other) = (Tenant::on(&mesh).await, Tenant::on(&mesh).await);
     tenant.sandbox("box").await;
-    assert!((900..=1024).contains(&fill(&tenant, "box", "big").await.0));
-    // Scratch was promised more than this pool can give, so the writer may be killed.
-    tenant.try_sh("box", "dd if=/dev/zero of=/scratch/big bs=1M count=2000").await.ok();
+    assert!((600..=720).contains(&fill(&tenant, "box", "big").await.0));
+    assert!((300..=360).contains(&fill(&tenant, "box", "/scratch/big").await.0));
     other.sandbox("box").await;
     other.sh("box", "dd if=/dev/zero of=big bs=1M count=32 && sync").await;
 }

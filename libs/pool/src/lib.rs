@@ -49,6 +49,7 @@ pub struct Pool {
     handle: File,
     /// Where the kernel shows each quota group.
     qgroups: PathBuf,
+    /// What tenants' shares are counted from.
     size: u64,
 }
 
@@ -67,7 +68,7 @@ impl Pool {
         }
         check_format(&root)?;
         let space = rustix::fs::fstatvfs(&handle).map_err(failed("measure the pool"))?;
-        Ok(Self { root, handle, qgroups, size: space.f_blocks * space.f_frsize })
+        Ok(Self { root, handle, qgroups, size: quota::usable(space.f_blocks * space.f_frsize) })
     }
 
     /// Puts all that was written on disk, and has the kernel start freeing removed trees.

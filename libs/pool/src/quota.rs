@@ -20,6 +20,12 @@ pub(crate) fn group(tenant: Uuid, area: Area) -> Qgroup {
     Qgroup::new(level, tenant.as_u64_pair().1 & ((1 << 48) - 1))
 }
 
+/// btrfs keeps a data chunk open for each of three sizes of extent, each a tenth of the pool up to
+/// 1 GiB. Were those to take the last free space, nobody could write metadata.
+pub(crate) fn usable(pool_bytes: u64) -> u64 {
+    pool_bytes - 3 * (pool_bytes / 10).min(1 << 30)
+}
+
 impl Pool {
     pub fn ensure_tenant(&self, tenant: Uuid, storage_limit: u64) -> io::Result<()> {
         let limits =
