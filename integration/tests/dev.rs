@@ -100,6 +100,48 @@ async fn each_host_has_its_own_pool_and_its_share_of_tenants() {
     }
 }
 
+/// A btrfs filesystem in a file, unmounted when dropped.
+struct Btrfs(TempDir);
+
+impl Btrfs {
+    fn mount() -> Self {
+        let made = Self(TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap());
+        let script =
+            "truncate -s 4G disk && mkfs.btrfs -q disk && mkdir mounted && mount disk mounted";
+        let output = Command::new("sh").args(["-c", script]).current_dir(&made.0).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        made
+    }
+}
+
+impl Drop for Btrfs {
+    fn drop(&mut self) {
+        Command::new("umount").args(["--lazy", "mounted"]).current_dir(&self.0).status().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_data_directory_on_btrfs_is_the_pool_itself() {
+    let filesystem = Btrfs::mount();
+    let directory = filesystem.0.path().join("mounted");
+    let mut dev = DevMesh::start(&programs(), &directory, |_| {}).unwrap();
+    let client = dev.client().unwrap();
+    client.import_image("busybox", Source::bytes(busybox()), <_>::default()).await.unwrap();
+    client
+        .create_sandbox("box", Sandbox { image: "busybox".into(), ..Default::default() })
+        .await
+        .unwrap();
+    client.files("box").write("file", Source::bytes("work"), None).await.unwrap();
+    client.fork_sandbox("sandboxes/box", "child", 0, <_>::default()).await.unwrap();
+    assert_eq!(client.files("child").read_to_vec("file").await.unwrap(), b"work");
+
+    let pool = directory.join("hosts/host-1/pool");
+    let mounted = format!("{} btrfs rw,nosuid,nodev,noatime", pool.display());
+    assert!(mentions("/proc/mounts", &mounted) && !pool.with_extension("img").exists());
+    dev.stop().unwrap();
+    assert!(!mentions("/proc/mounts", &mounted));
+}
+
 #[test]
 fn the_doctor_names_what_is_missing_and_how_to_mend_it() {
     assert!(Command::new(programs().berth()).arg("doctor").output().unwrap().status.success());
