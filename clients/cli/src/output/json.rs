@@ -27,8 +27,10 @@ impl Json {
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0
-            .serialize_with_options(serializer, &SerializeOptions::new().skip_default_fields(false))
+        // Through a `Value`, which sorts keys: a message's maps come in no fixed order.
+        let options = SerializeOptions::new().skip_default_fields(false);
+        let sorted = self.0.serialize_with_options(serde_json::value::Serializer, &options);
+        sorted.map_err(serde::ser::Error::custom)?.serialize(serializer)
     }
 }
 
@@ -92,6 +94,14 @@ mod tests {
         check::<Snapshot>();
         check::<Process>();
         check::<FileInfo>();
+    }
+
+    #[test]
+    fn labels_are_printed_in_order() {
+        let labels = ('a'..='h').map(|key| (key.to_string(), String::new())).collect();
+        let text = line(Volume::MESSAGE, &Volume { labels, ..Default::default() }).unwrap();
+        let sorted = r#"{"a":"","b":"","c":"","d":"","e":"","f":"","g":"","h":""}"#;
+        assert!(text.contains(sorted), "{text}");
     }
 
     #[test]
