@@ -14,8 +14,9 @@ async fn two_hundred_mib_of_output_arrive_exactly_in_flat_memory() {
     // Less memory than there is output, so a guest that held it all would be ended.
     let resources = Some(Resources { memory_bytes: 128 << 20, ..<_>::default() });
     tenant.try_sandbox("box", Sandbox { resources, ..<_>::default() }).await.unwrap();
-    let expected =
-        tenant.sh("box", "dd if=/dev/urandom of=big bs=1M count=200; sha256sum <big").await;
+    let expected = tenant
+        .sh("box", "dd if=/dev/urandom of=big iflag=fullblock bs=1M count=200; sha256sum <big")
+        .await;
     let peaks = || ["gateway", "host-1"].map(|name| tenant.mesh.peak_memory(name));
     let before = peaks();
 
