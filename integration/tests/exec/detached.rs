@@ -51,7 +51,7 @@ async fn detached_processes_are_listed_killed_and_deleted() {
 #[tokio::test]
 async fn unread_output_is_bounded_and_an_offset_that_is_gone_is_refused() {
     let tenant = with_box().await;
-    let flood = sh("dd if=/dev/zero bs=1M count=300 2>&-; printf end");
+    let flood = sh("dd if=/dev/zero iflag=fullblock bs=1M count=300 2>&-; printf end");
     let handle = tenant.process("box", &tenant.start_process("box", flood).await.unwrap().id);
     eventually("it ends unread", async || handle.get().await.unwrap().exit.is_some()).await;
     let process = handle.get().await.unwrap();

@@ -14,8 +14,7 @@ async fn limited(resources: Resources) -> Tenant {
 #[tokio::test]
 async fn four_times_the_memory_limit_is_out_of_memory_and_files_survive() {
     let tenant = limited(Resources { memory_bytes: 128 << 20, ..<_>::default() }).await;
-    let script =
-        "echo work >note; echo root >/note; dd if=/dev/urandom of=/dev/null bs=512M count=1";
+    let script = "echo work >note; echo root >/note; dd if=/dev/urandom iflag=fullblock of=/dev/null bs=512M count=1";
     let exit = tenant.try_sh("box", script).await.unwrap().exit;
     assert_eq!((exit.cause(), exit.code), (Cause::OutOfMemory, 137));
 

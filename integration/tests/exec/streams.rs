@@ -99,7 +99,10 @@ async fn a_child_in_the_background_outlives_the_call_and_never_blocks() {
 #[tokio::test]
 async fn a_reader_that_stops_holds_up_neither_the_process_nor_other_readers() {
     let tenant = with_box().await;
-    let stalled = tenant.exec("box", sh("dd if=/dev/zero bs=1M count=64 2>&-")).await.unwrap();
+    let stalled = tenant
+        .exec("box", sh("dd if=/dev/zero iflag=fullblock bs=1M count=64 2>&-"))
+        .await
+        .unwrap();
     let other = stalled.handle().attach(Some(0)).await.unwrap().outcome().await.unwrap();
     assert_eq!((other.exit.code, other.stdout.len()), (0, 64 * MIB));
     assert!(stalled.outcome().await.unwrap() == other, "the first reader lost something");
