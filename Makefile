@@ -8,6 +8,10 @@ AS_ROOT := sudo --preserve-env env PATH=$(PATH)
 export CARGO_TARGET_$(shell echo $(TRIPLE) | tr a-z- A-Z_)_RUNNER := $(AS_ROOT)
 endif
 
+# A test that needs one of these programs has it in its name.
+OPTIONAL := chromium grpcurl npm
+ABSENT = $(shell export PATH='$(PATH)'; for name in $(OPTIONAL); do command -v $$name >/dev/null || echo $$name; done)
+
 .PHONY: setup packages guest build release test test-full lint demo bench
 
 ## Installs what is missing, and builds the static guest agent.
@@ -29,8 +33,8 @@ release: setup
 
 ## Unit tests, and black-box tests against a real mesh.
 test: build
-	@command -v grpcurl >/dev/null || echo "skipping the tests named grpcurl: it is not installed"
-	cargo test --locked --workspace -- $$(command -v grpcurl >/dev/null || echo --skip grpcurl) $(TESTS)
+	@for name in $(ABSENT); do echo "skipping the tests named $$name: it is not installed"; done
+	cargo test --locked --workspace --no-fail-fast -- $(addprefix --skip ,$(ABSENT)) $(TESTS)
 
 ## The same, with the slow tests and the demo.
 test-full: TESTS += --include-ignored
@@ -40,7 +44,7 @@ lint: packages
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/check-protos
-	shellcheck scripts/* .ci/run
+	shellcheck scripts/* deploy/run-host .ci/run
 
 demo: release
 	$(AS_ROOT) scripts/demo "$(TARGET)"

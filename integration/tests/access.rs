@@ -1,12 +1,21 @@
 //! Who may call what, on every port.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt::Debug};
 
 use berth_api::{Fault, Reason};
-use berth_service::access::{Access, Method};
+use berth_client::Sandbox;
+use berth_service::{
+    Caller, Member, Peer,
+    access::{Access, Method},
+};
 use prost::Message;
 use prost_types::FileDescriptorProto;
-use tonic::{Request, client::Grpc, transport::Channel};
+use tonic::{
+    Request,
+    body::Body,
+    client::{Grpc, GrpcService},
+    transport::Channel,
+};
 use tonic_prost::ProstCodec;
 use tonic_reflection::pb::v1::{
     ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
@@ -15,21 +24,23 @@ use tonic_reflection::pb::v1::{
 
 use crate::harness::{Mesh, Tenant};
 
-const INNER_PORTS: [&str; 5] = ["policy", "scheduler", "volume", "snapshot", "host-1"];
+pub const INNER_PORTS: [&str; 6] =
+    ["policy", "scheduler", "volume", "snapshot", "data-mount", "host-1"];
 
 async fn connect(mesh: &Mesh, process: &str) -> Channel {
     Channel::from_shared(mesh.dev.manifest.url(process)).unwrap().connect().await.unwrap()
 }
 
-async fn reflect(port: &Channel, question: MessageRequest) -> MessageResponse {
+async fn reflect(port: &Peer, question: MessageRequest) -> MessageResponse {
     let request = ServerReflectionRequest { message_request: Some(question), ..Default::default() };
     let mut client = ServerReflectionClient::new(port.clone());
     let answers = client.server_reflection_info(tokio_stream::once(request)).await.unwrap();
     answers.into_inner().message().await.unwrap().unwrap().message_response.unwrap()
 }
 
-/// The path of every method that a port says it serves.
-async fn methods(port: &Channel) -> Vec<String> {
+/// The path of every method that a process says it serves.
+async fn methods(mesh: &Mesh, process: &str) -> Vec<String> {
+    let port = &mesh.dev.dial(process, &Member::Gateway).unwrap();
     let MessageResponse::ListServicesResponse(listed) =
         reflect(port, MessageRequest::ListServices("".into())).await
     else {
@@ -52,7 +63,11 @@ async fn methods(port: &Channel) -> Vec<String> {
 }
 
 /// Why an empty request to `path` fails, if it does.
-async fn refusal(port: &Channel, path: &str, headers: &[(&'static str, &str)]) -> Option<Reason> {
+async fn refusal(
+    port: &(impl GrpcService<Body, ResponseBody = Body, Error: Debug> + Clone),
+    path: &str,
+    headers: &[(&'static str, &str)],
+) -> Option<Reason> {
     let mut request = Request::new(());
     for (name, value) in headers {
         request.metadata_mut().insert(*name, value.parse().unwrap());
@@ -69,7 +84,7 @@ async fn every_rpc_is_in_the_authorization_table() {
     let mesh = Mesh::shared();
     let mut served = BTreeSet::new();
     for process in INNER_PORTS.into_iter().chain(["gateway"]) {
-        served.extend(methods(&connect(&mesh, process).await).await);
+        served.extend(methods(&mesh, process).await);
     }
     let ours = |path: &String| !path.starts_with("/grpc.reflection.");
     let table = Method::all().map(|method| method.path.clone()).filter(ours).collect();
@@ -110,13 +125,59 @@ async fn the_gateway_admits_each_token_to_its_own_calls_alone() {
     }
 }
 
+#[test]
+fn a_host_may_make_only_the_calls_that_check_which_host_it_is() {
+    let host = Member::Host("host-1".into());
+    let open = Method::all().filter(|it| it.access != Access::Anyone && it.is_open_to(&host));
+    let names: BTreeSet<_> = open.map(|method| method.path.rsplit('/').next().unwrap()).collect();
+    assert_eq!(
+        Vec::from_iter(names).join(" "),
+        "JoinTenant LocateFiles ReadPin RecordAudit RegisterHost RenewLease RenewMount ReportHost \
+         RouteSandbox TakePoint WatchGrant"
+    );
+}
+
 #[tokio::test]
-async fn an_inner_port_gives_nobody_a_tenants_rights() {
+async fn a_certificate_opens_only_its_holders_calls_whomever_it_acts_for() {
     let tenant = Tenant::new().await;
+    let host = Member::Host("host-1".into());
+    for process in INNER_PORTS {
+        let paths = methods(&tenant.mesh, process).await;
+        for member in [&Member::Gateway, &Member::Policy, &Member::Volume, &host] {
+            let port = tenant.mesh.dev.dial(process, member).unwrap();
+            // No host gets as far as a call to a host.
+            let cut_off = *member == host && process == "host-1";
+            let expected = if cut_off { Reason::Unavailable } else { Reason::NotAllowed };
+            for path in &paths {
+                let method = Method::find(path).unwrap();
+                let caller = match method.access {
+                    Access::Anyone | Access::Mesh => Caller::Mesh,
+                    Access::Admin => Caller::Admin,
+                    Access::Tenant | Access::TenantOrAdmin => tenant.caller(),
+                };
+                if !method.is_open_to(member) {
+                    let refused = refusal(&port.acting_for(&caller), path, &[]).await;
+                    assert_eq!(refused, Some(expected), "{member} calls {path}");
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_mesh_with_no_certificates_works_and_gives_nobody_a_tenants_rights() {
+    let tenant = Tenant::on(&Mesh::with(&[("BERTH_DEV_TLS", "false")])).await;
+    tenant.apply_policy("name: careful\nscope: { read_only: [tests] }").await.unwrap();
+    let bound = Sandbox { policy: "careful".into(), ..Default::default() };
+    tenant.try_sandbox("box", bound).await.unwrap();
+    assert_eq!(tenant.sh("box", "touch a && ! mkdir tests && ls").await, "a");
+
     let claim = format!("{}/{}", tenant.uid, tenant.id);
     for process in INNER_PORTS {
         let port = connect(&tenant.mesh, process).await;
-        for path in methods(&port).await.iter().filter(|path| path.starts_with("/berth.")) {
+        for path in
+            methods(&tenant.mesh, process).await.iter().filter(|it| it.starts_with("/berth."))
+        {
             assert_eq!(
                 refusal(&port, path, &[("x-berth-caller", &claim)]).await,
                 Some(Reason::BadToken)

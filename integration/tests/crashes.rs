@@ -37,7 +37,7 @@ impl Saboteur {
 }
 
 async fn survives_kills(seeds: std::ops::Range<u64>) {
-    let mesh = Mesh::private(|_| {});
+    let mesh = Mesh::warm(1);
     for (seed, victim) in seeds.flat_map(|seed| PROCESSES.map(|victim| (seed, victim))) {
         let tenant = Tenant::on(&mesh).await;
         let client = tenant.with_retry_for(Duration::from_secs(60));
@@ -132,16 +132,7 @@ async fn sandboxes_run_on_through_every_restart_and_say_why_they_end() {
     );
     assert_eq!(tenant.get_sandbox("box").await.unwrap(), before);
 
-    let instance = crate::harness::names(&mesh.host_directory().join("gvisor/instances")).remove(0);
-    let pid = std::fs::read_to_string(
-        mesh.host_directory().join(format!("gvisor/instances/{instance}/pid")),
-    )
-    .unwrap();
-    rustix::process::kill_process(
-        rustix::process::Pid::from_raw(pid.parse().unwrap()).unwrap(),
-        Signal::KILL,
-    )
-    .unwrap();
+    tenant.instance_of("box").await.crash();
     let ending =
         async || tenant.get_sandbox("box").await.unwrap().last_ending.map(|ending| ending.cause());
     eventually("the crash is recorded", async || ending().await == Some(Cause::Crashed)).await;

@@ -6,8 +6,9 @@ use berth_api::scheduler::v1::{Sandbox, ending::Cause};
 use berth_client::{Source, command};
 use berth_dev::DevMesh;
 use tempfile::TempDir;
+use uuid::Uuid;
 
-use crate::harness::{Mesh, Tenant, all, busybox, names, programs};
+use crate::harness::{Instance, Mesh, Tenant, all, busybox, eventually, names, programs};
 
 fn mentions(file: impl AsRef<Path>, text: &str) -> bool {
     fs::read(file).is_ok_and(|content| String::from_utf8_lossy(&content).contains(text))
@@ -19,8 +20,10 @@ async fn a_stopped_mesh_leaves_nothing_running_and_starts_again_with_all_its_dat
     let parent = TempDir::with_prefix_in("berth test ", "/var/tmp").unwrap();
     let directory = parent.path().join("deep-".repeat(20));
     let start = || {
-        DevMesh::start(&programs(), &directory, |dev| _ = dev.env("BERTH_POOL_SIZE", "4GiB"))
-            .unwrap()
+        DevMesh::start(&programs(), &directory, |dev| {
+            _ = dev.env("BERTH_POOL_SIZE", "4GiB").env("BERTH_WARM_SANDBOXES", "1")
+        })
+        .unwrap()
     };
     let mut dev = start();
     let (client, env) = (dev.client().unwrap(), fs::read_to_string(directory.join("env")).unwrap());
@@ -44,8 +47,10 @@ async fn a_stopped_mesh_leaves_nothing_running_and_starts_again_with_all_its_dat
         Command::new(programs().berth()).arg("dev").arg("--dir").arg(&directory).output().unwrap();
     assert!(String::from_utf8_lossy(&second.stderr).contains("already running"), "{second:?}");
 
-    let instance =
-        names(&directory.join("hosts/host-1/gvisor/instances")).remove(0).replace('-', "");
+    let instances = || Instance::all(&directory.join("hosts/host-1"));
+    eventually("a spare is ready", async || instances().iter().any(|one| one.spare().is_some()))
+        .await;
+    let instances = instances();
     let unique = parent.path().to_str().unwrap().rsplit(' ').next().unwrap();
     let pids: Vec<_> =
         dev.manifest.processes.keys().map(|name| dev.pid(name).unwrap().as_raw_nonzero()).collect();
@@ -55,14 +60,11 @@ async fn a_stopped_mesh_leaves_nothing_running_and_starts_again_with_all_its_dat
                 .iter()
                 .any(|name| mentions(format!("{parent}/{name}/{file}"), text))
         };
-        let cgroup = |hierarchy| {
-            Path::new("/sys/fs/cgroup").join(hierarchy).join(format!("berth-{instance}")).exists()
-        };
         [
             mentions("/proc/mounts", unique),
             each("/sys/block", "loop/backing_file", unique),
-            each("/proc", "cmdline", &instance),
-            names(Path::new("/sys/fs/cgroup")).into_iter().chain([String::new()]).any(cgroup),
+            instances.iter().any(|instance| !instance.processes().is_empty()),
+            instances.iter().any(|instance| !instance.cgroups().is_empty()),
             pids.iter().any(|pid| Path::new(&format!("/proc/{pid}")).exists()),
             directory.join("env").exists(),
         ]
@@ -85,18 +87,19 @@ async fn a_stopped_mesh_leaves_nothing_running_and_starts_again_with_all_its_dat
 }
 
 #[tokio::test]
-async fn each_host_has_its_own_pool_and_its_share_of_tenants() {
+async fn each_host_has_its_own_pool_with_only_the_tenants_that_are_placed_on_it() {
     let mesh = Mesh::private(|dev| _ = dev.args(["--hosts", "2"]));
     assert_eq!(all(mesh.admin().list_hosts(<_>::default())).await.len(), 2);
     for host in ["host-1", "host-2"] {
+        mesh.favour(host).await;
         let tenant = Tenant::on(&mesh).await;
         assert_eq!(tenant.sandbox("box").await.host, host);
         tenant.fork_sandbox("sandboxes/box", "child", 0, <_>::default()).await.unwrap();
         assert_eq!(tenant.sh("child", "hostname").await, "child");
-        assert_eq!(
-            names(&mesh.dev.directory.join(format!("hosts/{host}/pool/tenants"))),
-            [&*tenant.uid]
-        );
+        let mut owners = names(&mesh.dev.directory.join(format!("hosts/{host}/pool/tenants")));
+        // That of the spares.
+        owners.retain(|uid| *uid != Uuid::nil().to_string());
+        assert_eq!(owners, [&*tenant.uid]);
     }
 }
 
@@ -124,7 +127,9 @@ impl Drop for Btrfs {
 async fn a_data_directory_on_btrfs_is_the_pool_itself() {
     let filesystem = Btrfs::mount();
     let directory = filesystem.0.path().join("mounted");
-    let mut dev = DevMesh::start(&programs(), &directory, |_| {}).unwrap();
+    let mut dev =
+        DevMesh::start(&programs(), &directory, |dev| _ = dev.env("BERTH_WARM_SANDBOXES", "1"))
+            .unwrap();
     let client = dev.client().unwrap();
     client.import_image("busybox", Source::bytes(busybox()), <_>::default()).await.unwrap();
     client

@@ -123,10 +123,9 @@ async fn the_guest_cannot_move_its_workspace_away() {
 }
 
 #[tokio::test]
-async fn there_is_loopback_and_no_other_network() {
+async fn a_sandboxs_loopback_is_its_own() {
     let tenant = Tenant::new().await;
     tenant.sandbox("box").await;
-    assert_eq!(tenant.sh("box", "tail -n +3 /proc/net/dev | cut -d: -f1 | tr -d ' '").await, "lo");
     tenant.sh("box", "echo served > index.html; httpd -p 127.0.0.1:8000").await;
     assert_eq!(tenant.sh("box", "wget -qO- http://127.0.0.1:8000/").await, "served");
     let gateway = tenant.mesh.dev.manifest.processes["gateway"].address.port();
@@ -136,16 +135,10 @@ async fn there_is_loopback_and_no_other_network() {
 
 #[tokio::test]
 async fn the_cpu_limit_is_set_on_the_hosts_cgroup() {
-    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let tenant = Tenant::new().await;
     let resources = Some(Resources { cpus: 0.5, ..Default::default() });
     tenant.try_sandbox("box", Sandbox { resources, ..Default::default() }).await.unwrap();
-    let cgroup = tenant.mesh.instances().remove(0);
-    let files = [
-        format!("/sys/fs/cgroup/{cgroup}/cpu.max"),
-        format!("/sys/fs/cgroup/cpu/{cgroup}/cpu.cfs_quota_us"),
-    ];
-    let quota = files.iter().find_map(|file| std::fs::read_to_string(file).ok()).unwrap();
-    assert_eq!(quota.split_whitespace().next(), Some("50000"));
+    assert_eq!(tenant.instance_of("box").await.cpu_quota(), 50_000);
 }
 
 #[tokio::test]

@@ -1,15 +1,26 @@
-//! Sizes: a tenant who fills anything harms no other, and can always dig itself out.
+//! Sizes and quotas: a tenant who fills anything harms no other, and can always dig itself out.
+
+use std::{fmt::Debug, sync::Arc};
 
 use berth_api::{
-    Reason, common::v1::Resources, limits::MIB, policy::v1 as policy, scheduler::v1::Sandbox,
+    Fault, Reason,
+    common::v1::{Quota, Resources},
+    limits::MIB,
+    policy::v1 as policy,
+    scheduler::v1::{
+        CreateSandboxRequest, ForkSandboxRequest, Sandbox, StartSandboxRequest, sandbox::State,
+        sandbox_service_client::SandboxServiceClient,
+    },
     volume::v1::Volume,
 };
 use berth_client::Source;
+use berth_service::{Caller, Member, uid::TenantUid};
+use futures::future::join_all;
 
-use crate::harness::{Mesh, Tenant, busybox, eventually, refused};
+use crate::harness::{Mesh, NO_TIMER, SHORT_LEASE, Tenant, all, busybox, eventually, refused};
 
 /// Writes to `path` until that fails. Returns the MiB that fitted, and the error.
-async fn fill(tenant: &Tenant, sandbox: &str, path: &str) -> (u64, String) {
+pub async fn fill(tenant: &Tenant, sandbox: &str, path: &str) -> (u64, String) {
     let script = format!("dd if=/dev/zero of={path} bs=1M count=2000; stat -c %s {path} || echo 0");
     let outcome = tenant.try_sh(sandbox, &script).await.unwrap();
     let bytes: u64 = String::from_utf8(outcome.stdout).unwrap().trim().parse().unwrap();
@@ -135,6 +146,17 @@ async fn deleting_gives_a_tenant_its_room_back() {
 }
 
 #[tokio::test]
+async fn writers_that_race_share_one_storage_limit() {
+    let limited = policy::Tenant { storage_limit_bytes: 64 * MIB, ..Default::default() };
+    let (tenant, ids) = (Tenant::with(&Mesh::shared(), limited).await, ["one", "two", "three"]);
+    join_all(ids.map(|id| tenant.sandbox(id))).await;
+    let filled = join_all(ids.map(|id| fill(&tenant, id, "big"))).await;
+    let total: u64 = filled.iter().map(|(mib, _)| mib).sum();
+    assert!((32..=64).contains(&total), "{filled:?}");
+    assert!(filled.iter().all(|(_, said)| said.contains("quota")), "{filled:?}");
+}
+
+#[tokio::test]
 async fn no_limit_lets_one_tenant_fill_the_pool() {
     let mesh = Mesh::private(|dev| _ = dev.env("BERTH_POOL_SIZE", "2GiB"));
     let (tenant, other) = (Tenant::on(&mesh).await, Tenant::on(&mesh).await);
@@ -143,4 +165,154 @@ async fn no_limit_lets_one_tenant_fill_the_pool() {
     assert!((300..=360).contains(&fill(&tenant, "box", "/scratch/big").await.0));
     other.sandbox("box").await;
     other.sh("box", "dd if=/dev/zero of=big bs=1M count=32 && sync").await;
+}
+
+async fn with_quota(mesh: &Arc<Mesh>, quota: Quota) -> Tenant {
+    Tenant::with(mesh, policy::Tenant { quota: Some(quota), ..Default::default() }).await
+}
+
+async fn set_quota(tenant: &Tenant, quota: Quota) {
+    let new = policy::Tenant { name: tenant.id.clone(), quota: Some(quota), ..Default::default() };
+    tenant.mesh.admin().update_tenant(new, &["quota"]).await.unwrap();
+}
+
+fn sized(cpus: f64, mib: u64) -> Sandbox {
+    let resources = Some(Resources { cpus, memory_bytes: mib * MIB, ..Default::default() });
+    Sandbox { image: "busybox".into(), resources, ..Default::default() }
+}
+
+#[track_caller]
+fn short_of<T: Debug>(quota: &str, result: Result<T, Fault>) -> Fault {
+    let fault = refused(result, Reason::QuotaExceeded, quota);
+    assert_eq!(fault.metadata["quota"], quota);
+    fault
+}
+
+#[tokio::test]
+async fn every_way_to_run_counts_against_the_quota_and_every_way_to_rest_gives_it_back() {
+    let quota = Quota { sandboxes: 3, cpus: 2.0, memory_bytes: 768 * MIB, ..Default::default() };
+    let tenant = with_quota(&Mesh::shared(), quota).await;
+    tenant.create_sandbox("big", sized(1.0, 512)).await.unwrap();
+    tenant.save_memory("big", "saved").await.unwrap();
+    short_of("memory_bytes", tenant.create_sandbox("small", sized(1.0, 512)).await);
+    let fault = short_of("cpus", tenant.create_sandbox("small", sized(1.5, 256)).await);
+    assert_eq!(["limit", "used", "needed"].map(|key| &*fault.metadata[key]), ["2", "1", "1.5"]);
+    tenant.pause_sandbox("big").await.unwrap();
+    tenant.create_sandbox("small", sized(1.0, 256)).await.unwrap();
+    tenant.fork_sandbox("sandboxes/big", "child", 0, <_>::default()).await.unwrap();
+
+    short_of("cpus", tenant.resume_sandbox("big").await);
+    short_of("cpus", tenant.start_sandbox("big").await);
+    short_of("cpus", tenant.try_sh("big", "true").await);
+    short_of("cpus", tenant.restore_sandbox("big", "saved").await);
+    short_of("cpus", tenant.restore_sandbox_files_only("big", "saved").await);
+    assert_eq!(tenant.state_of("big").await, State::Paused);
+    // The snapshot's memory brings its own, larger, limits.
+    short_of("memory_bytes", tenant.restore_sandbox("small", "saved").await);
+    tenant.restore_sandbox("child", "saved").await.unwrap();
+
+    tenant.stop_sandbox("child").await.unwrap();
+    tenant.sh("big", "true").await;
+    short_of("cpus", tenant.start_sandbox("child").await);
+    tenant.restore_sandbox_files_only("child", "saved").await.unwrap();
+    tenant.stop_sandbox("big").await.unwrap();
+    short_of("sandboxes", tenant.create_sandbox("fourth", sized(0.5, 256)).await);
+    tenant.delete_sandbox("child", true).await.unwrap();
+    short_of("sandboxes", tenant.fork_sandbox("sandboxes/small", "two", 2, <_>::default()).await);
+    assert_eq!(all(tenant.list_sandboxes(<_>::default())).await.len(), 2);
+    assert_eq!(all(tenant.list_volumes(<_>::default())).await.len(), 2);
+
+    // Lowering it ends nothing, and refuses only what takes more.
+    set_quota(&tenant, Quota { sandboxes: 1, cpus: 0.5, ..Default::default() }).await;
+    tenant.start_sandbox("small").await.unwrap();
+    tenant.restore_sandbox_files_only("small", "saved").await.unwrap();
+    short_of("cpus", tenant.start_sandbox("big").await);
+    set_quota(&tenant, Quota::default()).await;
+    tenant.start_sandbox("big").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_quota_holds_when_calls_race_on_two_replicas_and_holds_up_no_move() {
+    let mesh =
+        Mesh::private(|dev| _ = dev.args(["--hosts", "2", "--replicas", "2"]).envs([NO_TIMER]));
+    let tenant = Tenant::on_first_of(&mesh).await;
+    // It has a sandbox from before it had a quota.
+    tenant.create_sandbox("box", sized(1.0, 256)).await.unwrap();
+    set_quota(&tenant, Quota { sandboxes: 4, ..Default::default() }).await;
+    let caller =
+        berth_service::Tenant::new(TenantUid::parse(&tenant.uid).unwrap(), tenant.id.clone());
+    let caller = Caller::Tenant(caller);
+    let replicas = ["scheduler", "scheduler-2"].map(|name| {
+        SandboxServiceClient::new(
+            mesh.dev.dial(name, &Member::Gateway).unwrap().acting_for(&caller),
+        )
+    });
+    let winners = |quota, outcomes: Vec<Result<(), tonic::Status>>| {
+        let (won, lost): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(Result::is_ok);
+        lost.into_iter().for_each(|lost| drop(short_of(quota, lost.map_err(Fault::from))));
+        won.len()
+    };
+
+    let make = async |number: usize| {
+        let (mut replica, sandbox_id) = (replicas[number % 2].clone(), format!("new-{number}"));
+        if number < 8 {
+            let sandbox = Some(sized(1.0, 256));
+            let create = CreateSandboxRequest { sandbox_id, sandbox, ..Default::default() };
+            return replica.create_sandbox(create).await.map(drop);
+        }
+        let source = "sandboxes/box".into();
+        let fork = ForkSandboxRequest { source, sandbox_id, ..Default::default() };
+        replica.fork_sandbox(fork).await.map(drop)
+    };
+    assert_eq!(winners("sandboxes", join_all((0..12).map(make)).await), 3);
+
+    let made = all(tenant.list_sandboxes(<_>::default())).await;
+    tenant.stop_sandbox(&made[1].name).await.unwrap();
+    tenant.pause_sandbox(&made[2].name).await.unwrap();
+    tenant.pause_sandbox(&made[3].name).await.unwrap();
+    set_quota(&tenant, Quota { cpus: 2.0, ..Default::default() }).await;
+    let rouse = async |number: usize| {
+        let name = made[number].name.clone();
+        if number == 3 {
+            return Ok(tenant.try_sh(&name, "true").await.map(drop)?);
+        }
+        let start = StartSandboxRequest { name, ..Default::default() };
+        replicas[number % 2].clone().start_sandbox(start).await.map(drop)
+    };
+    assert_eq!(winners("cpus", join_all((1..4).map(rouse)).await), 1);
+
+    let states = async || {
+        let listed = all(tenant.list_sandboxes(<_>::default())).await;
+        Vec::from_iter(listed.iter().map(Sandbox::state))
+    };
+    let before = states().await;
+    set_quota(&tenant, Quota { sandboxes: 1, cpus: 0.1, ..Default::default() }).await;
+    mesh.uncordon("host-2").await;
+    mesh.admin().drain_host("host-1").await.unwrap();
+    assert_eq!((states().await, &*tenant.host_of("box").await), (before, "host-2"));
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_tenant_over_its_quota_gets_back_what_ran_on_a_lost_host_and_no_more() {
+    let tenant = Tenant::on_first_of(&Mesh::pair(&[NO_TIMER, SHORT_LEASE])).await;
+    tenant.await_image("busybox").await;
+    tenant.sandbox("paused").await;
+    tenant.pause_sandbox_durably("paused").await.unwrap();
+    tenant.sandbox("box").await;
+    tenant.store("box", "saved").await;
+    set_quota(&tenant, Quota { cpus: 0.1, ..Default::default() }).await;
+
+    tenant.mesh.uncordon("host-2").await;
+    tenant.mesh.destroy("host-1");
+    tenant.await_running_on("box", "host-2").await;
+    short_of("cpus", tenant.try_sh("paused", "true").await);
+    short_of("cpus", tenant.resume_sandbox("paused").await);
+    assert_eq!(tenant.state_of("paused").await, State::Paused);
+
+    // A delete gives its place back without waiting for the host.
+    set_quota(&tenant, Quota { sandboxes: 2, ..Default::default() }).await;
+    short_of("sandboxes", tenant.try_sandbox("new", <_>::default()).await);
+    tenant.delete_sandbox("paused", true).await.unwrap();
+    tenant.sandbox("new").await;
 }

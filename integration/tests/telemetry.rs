@@ -115,8 +115,7 @@ async fn every_service_has_health_metrics_and_json_logs() {
             .unwrap()
     };
     for service in SERVICES {
-        let channel =
-            tonic::transport::Endpoint::try_from(dev.manifest.url(service)).unwrap().connect_lazy();
+        let channel = dev.dial(service, &berth_dev::Member::Gateway).unwrap();
         let health = HealthClient::new(channel).check(HealthCheckRequest::default()).await.unwrap();
         assert_eq!(health.into_inner().status(), ServingStatus::Serving);
         assert!(

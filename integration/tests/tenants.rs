@@ -4,6 +4,8 @@ use berth_api::{
     Fault, Reason, policy::v1 as policy, scheduler::v1::Sandbox, volume::v1::ListVolumesRequest,
 };
 use berth_client::{Client, Source};
+use berth_dev::Manifest;
+use futures::TryStreamExt;
 use rustix::process::Signal;
 
 use crate::harness::{Mesh, Tenant, all, eventually, labels, refused};
@@ -18,6 +20,13 @@ async fn answers(client: &Tenant, prefix: &str) -> Vec<Fault> {
         client.get_sandbox(&sandbox).await.map(drop),
         client.stop_sandbox(&sandbox).await.map(drop),
         client.start_sandbox(&sandbox).await.map(drop),
+        client.pause_sandbox(&sandbox).await.map(drop),
+        client.resume_sandbox(&sandbox).await.map(drop),
+        client.wait_sandbox(&sandbox, &[], None).await.map(drop),
+        client.create_memory_snapshot(&sandbox, "x", <_>::default()).await.map(drop),
+        client.fork_live(&sandbox, "x").await.map(drop),
+        client.wait_volume(&volume, None).await.map(drop),
+        client.wait_snapshot(&snapshot, None).await.map(drop),
         client.delete_sandbox(&sandbox, true).await,
         client.fork_sandbox(&sandbox, "x", 0, <_>::default()).await.map(drop),
         client.try_sh(&sandbox, "true").await.map(drop),
@@ -32,6 +41,12 @@ async fn answers(client: &Tenant, prefix: &str) -> Vec<Fault> {
         client.delete_volume(&volume).await,
         client.get_snapshot(&snapshot).await.map(drop),
         client.export(&snapshot).await.map(drop),
+        client.wait_snapshot_durable(&snapshot).await.map(drop),
+        client.read_back(&snapshot, "secret").await.map(drop),
+        client.list_snapshot_directory(&snapshot, "/workspace").try_next().await.map(drop),
+        client.stop_sandbox_durably(&sandbox).await.map(drop),
+        client.pause_sandbox_durably(&sandbox).await.map(drop),
+        client.wait_image(&image).await.map(drop),
         client.fork_volume(&snapshot, "x", <_>::default()).await.map(drop),
         client.fork_sandbox(&snapshot, "x", 0, <_>::default()).await.map(drop),
         client.restore_sandbox("mine", &snapshot).await.map(drop),
@@ -58,7 +73,7 @@ async fn another_tenants_resource_answers_exactly_as_a_missing_one() {
 
     owner.sandbox("theirs").await;
     owner.sh("theirs", "echo private > secret").await;
-    owner.create_snapshot("sandboxes/theirs", "theirs", <_>::default()).await.unwrap();
+    owner.store("theirs", "theirs").await;
     owner
         .import_image("theirs", Source::bytes(crate::harness::busybox()), <_>::default())
         .await
@@ -155,9 +170,8 @@ async fn no_token_is_stored_or_logged() {
         let pid = dev.pid(name).unwrap().as_raw_nonzero();
         texts.push(std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap());
     }
-    for secret in
-        [&tenant.token, &dev.manifest.admin_token, &dev.manifest.mesh_token, &dev.manifest.password]
-    {
+    let Manifest { admin_token, mesh_token, password, master_key, .. } = &dev.manifest;
+    for secret in [&tenant.token, admin_token, mesh_token, password, master_key] {
         let hex: String = secret.bytes().map(|byte| format!("{byte:02x}")).collect();
         assert!(!texts.iter().any(|text| text.contains(secret) || text.contains(&hex)));
     }

@@ -23,8 +23,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".")
         .btree_map(".")
         .skip_debug([
+            ".berth.mesh.v1.Grant",
+            ".berth.mesh.v1.MountGrant",
+            ".berth.mesh.v1.StoreAccess",
+            ".berth.mesh.v1.UnlockMountResponse",
             ".berth.policy.v1.CreateKeyResponse",
+            ".berth.policy.v1.CreatePreviewResponse",
             ".berth.policy.v1.CreateTenantResponse",
+            ".berth.policy.v1.SetSecretRequest",
             ".berth.snapshot.v1.RegistrySource",
         ])
         .compile_fds(compiler.file_descriptor_set())?;

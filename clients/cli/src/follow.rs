@@ -4,7 +4,7 @@ use std::{future::pending, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use berth_api::{
-    Reason,
+    Fault, Reason,
     process::v1::{ProcessEvent, exit::Cause, output::Stream, process_event},
 };
 use berth_client::{Event, Execution, Exit, Input, ProcessHandle};
@@ -38,6 +38,7 @@ pub struct Role {
 
 pub async fn follow(execution: Execution, role: Role, out: Printer) -> Result<ExitCode> {
     let (process, input) = (execution.handle(), execution.input());
+    let id = execution.process().id.clone();
     let terminal = execution.process().terminal && role.signals.is_some();
     let raw_mode = if terminal && role.input { RawMode::enter()? } else { None };
     let ending = tokio::select! {
@@ -57,6 +58,10 @@ pub async fn follow(execution: Execution, role: Role, out: Printer) -> Result<Ex
             timeout(FAREWELL, process.kill()).await.unwrap_or(Err(late))?;
             Ok(exit::KILLED.into())
         }
+        // Killing it would wake the sandbox, and undo what the pause was for.
+        Err(error) if is_pause(&error) => Err(error.context(format!(
+            "process {id} is saved, and `berth process attach` follows it again"
+        ))),
         Err(error) => {
             if role.owner {
                 let _ = timeout(FAREWELL, process.kill()).await;
@@ -64,6 +69,10 @@ pub async fn follow(execution: Execution, role: Role, out: Printer) -> Result<Ex
             Err(error)
         }
     }
+}
+
+fn is_pause(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Fault>().is_some_and(|fault| fault.reason == Reason::SandboxPaused)
 }
 
 /// Returns once the last of the output has been written.

@@ -120,11 +120,12 @@ impl Records {
             }
             if !snapshot.automatic {
                 let deleted = snapshot.state() == State::Deleted;
-                let label = format!(
-                    "{}  (snapshot{})",
-                    name(snapshot),
-                    if deleted { ", deleted" } else { "" }
-                );
+                let remark = match &snapshot.memory {
+                    _ if deleted => ", deleted",
+                    Some(_) => ", with memory",
+                    None => "",
+                };
+                let label = format!("{}  (snapshot{remark})", name(snapshot));
                 let mut node =
                     Node::new(&snapshot.uid, label, &snapshot.volume_uid, snapshot.create_time);
                 node.row.deleted = deleted;

@@ -1,6 +1,8 @@
 //! Values on the command line. Zero is refused wherever the API would read it as "the default".
 
-use berth_api::common::v1::Runtime;
+use std::time::SystemTime;
+
+use berth_api::{common::v1::Runtime, scheduler::v1::sandbox::State};
 use bytesize::ByteSize;
 
 type Parsed<T> = Result<T, String>;
@@ -29,6 +31,52 @@ pub fn duration(text: &str) -> Parsed<prost_types::Duration> {
     }
 }
 
+/// A duration, or never.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Period(pub Option<prost_types::Duration>);
+
+pub fn period(text: &str) -> Parsed<Period> {
+    let zero = humantime::parse_duration(text).is_ok_and(|duration| duration.is_zero());
+    if zero || text == "0" || text.eq_ignore_ascii_case("never") {
+        return Ok(Period(None));
+    }
+    duration(text).map(|duration| Period(Some(duration))).map_err(|advice| advice + ", or `never`")
+}
+
+/// An instant in UTC, or a duration from now.
+pub fn instant(text: &str) -> Parsed<prost_types::Timestamp> {
+    let from_now = || SystemTime::now().checked_add(duration(text).ok()?.try_into().ok()?);
+    let instant = humantime::parse_rfc3339(text).ok().or_else(from_now);
+    let advice = "write a duration such as 30d, or a time such as 2030-01-31T12:00:00Z";
+    instant.map(Into::into).ok_or_else(|| advice.into())
+}
+
+/// Lets `none` lift a limit, which the API writes as zero.
+pub fn or_none<T: Default>(limit: fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<T> + Clone {
+    move |text| match text.eq_ignore_ascii_case("none") {
+        true => Ok(T::default()),
+        false => limit(text).map_err(|advice| advice + ", or `none`"),
+    }
+}
+
+pub fn port(text: &str) -> Parsed<u16> {
+    let port = text.parse().ok().filter(|&port| port > 0);
+    port.ok_or_else(|| "write a port from 1 to 65535".into())
+}
+
+/// A local port, where zero means any, and a sandbox's.
+pub fn forward(text: &str) -> Parsed<(u16, u16)> {
+    let (local, remote) = text.split_once(':').unwrap_or((text, text));
+    let ports = local.parse().ok().zip(port(remote).ok());
+    ports.ok_or_else(|| "write PORT or LOCAL:PORT, such as 8080 or 9000:80".into())
+}
+
+pub fn state(text: &str) -> Parsed<State> {
+    let state = State::from_str_name(&format!("STATE_{}", text.to_ascii_uppercase()));
+    let state = state.filter(|&state| state != State::Unspecified);
+    state.ok_or_else(|| "write a state such as running, paused or stopped".into())
+}
+
 pub fn cpus(text: &str) -> Parsed<f64> {
     let cpus = text.parse().ok().filter(|cpus: &f64| cpus.is_finite() && *cpus > 0.0);
     cpus.ok_or_else(|| "write a number of cores above zero, such as 2 or 0.5".into())
@@ -55,6 +103,26 @@ pub fn signal(text: &str) -> Parsed<i32> {
     let named = SIGNALS.split(' ').zip(1..).find_map(|(known, n)| (known == name).then_some(n));
     let signal = named.or_else(|| text.parse().ok().filter(|number| (1..=64).contains(number)));
     signal.ok_or_else(|| "write a signal such as TERM, SIGINT or 9".into())
+}
+
+pub fn mount(text: &str) -> Parsed<berth_client::SandboxMount> {
+    let colon =
+        text.find(":/").ok_or("write MOUNT:PATH with an absolute path, such as data:/data")?;
+    let (mount, pin) = text[..colon].split_once('@').unwrap_or((&text[..colon], ""));
+    Ok(berth_client::SandboxMount {
+        mount: mount.into(),
+        path: text[colon + 1..].into(),
+        pin: pin.into(),
+        writable: false,
+    })
+}
+
+pub fn driver(text: &str) -> Parsed<berth_client::MountDriver> {
+    use berth_client::MountDriver::*;
+    let named =
+        |driver: &berth_client::MountDriver| driver.to_string().eq_ignore_ascii_case(text.trim());
+    let found = [Unspecified, S3files, Gcsfuse, Rclone, S3fs].into_iter().find(named);
+    Ok(found.ok_or("write auto, s3files, gcsfuse, rclone or s3fs")?)
 }
 
 pub fn runtime(text: &str) -> Parsed<Runtime> {
@@ -99,6 +167,15 @@ mod tests {
         for text in ["30", "0", "0s", "-5s", "soon"] {
             assert!(duration(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_period_is_cleared_by_never_or_zero() {
+        for text in ["never", "0", "0s"] {
+            assert_eq!(period(text), Ok(Period(None)), "{text}");
+        }
+        assert_eq!(period("5m"), Ok(Period(duration("300s").ok())));
+        assert!(period("5").is_err() && period("").is_err());
     }
 
     #[test]

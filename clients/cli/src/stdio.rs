@@ -21,12 +21,13 @@ use rustix::{
 use tokio::sync::{mpsc, oneshot};
 
 const QUEUE: usize = 8;
-const SECRET_BYTES: usize = 64 << 10;
+pub const SECRET_BYTES: usize = 64 << 10;
 
 /// An unbuffered stream that blocks, even if whoever shares it has made it non-blocking.
 #[derive(Clone, Copy)]
 pub struct Standard(BorrowedFd<'static>);
 
+pub const STDIN: Standard = Standard(stdin());
 pub const STDOUT: Standard = Standard(stdout());
 pub const STDERR: Standard = Standard(stderr());
 
@@ -62,12 +63,18 @@ impl Write for Standard {
 }
 
 pub fn input() -> Source {
-    Source::reader(Standard(stdin()))
+    Source::reader(STDIN)
+}
+
+pub fn read_at_most(reader: impl Read, bytes: usize) -> io::Result<Vec<u8>> {
+    let mut data = Vec::new();
+    reader.take(bytes as u64).read_to_end(&mut data)?;
+    Ok(data)
 }
 
 /// All of standard input, less a byte-order mark and the line's end.
 pub fn read_secret() -> Result<String> {
-    let text = io::read_to_string(Standard(stdin()).take(SECRET_BYTES as u64 + 1))?;
+    let text = io::read_to_string(STDIN.take(SECRET_BYTES as u64 + 1))?;
     let secret = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
     let problem = format!("must hold a secret of 1 to {SECRET_BYTES} bytes");
     ensure!(

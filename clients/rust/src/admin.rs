@@ -1,6 +1,6 @@
 //! Tenants, keys and hosts.
 
-use berth_api::{policy::v1::*, scheduler::v1::*};
+use berth_api::{Reason, policy::v1::*, scheduler::v1::*};
 
 use crate::{
     Client, Items, Labels, Result,
@@ -48,13 +48,31 @@ impl Client {
         id: &str,
         labels: Labels,
     ) -> Result<CreateKeyResponse> {
+        self.create_key_with(parent, id, Key { labels, ..Default::default() }).await
+    }
+
+    /// Like [`Self::create_key`], with the labels and limits of `key`.
+    pub async fn create_key_with(
+        &self,
+        parent: &str,
+        id: &str,
+        key: Key,
+    ) -> Result<CreateKeyResponse> {
+        let is_limited =
+            |key: &Key| key.read_only || key.expire_time.is_some() || !key.sandbox.is_empty();
+        let limited = is_limited(&key);
         let request = CreateKeyRequest {
             parent: parent.into(),
             key_id: id.into(),
-            key: Some(Key { labels, ..Default::default() }),
+            key: Some(key),
             request_id: self.request_id(),
         };
-        call!(self, keys.create_key, request).await
+        let made = call!(self, keys.create_key, request).await?;
+        if let Some(full) = made.key.as_ref().filter(|made| limited && !is_limited(made)) {
+            self.delete_key(&full.name).await?;
+            return Err(Reason::NotConfigured.because("this mesh's release has no limited keys"));
+        }
+        Ok(made)
     }
 
     pub async fn get_key(&self, name: &str) -> Result<Key> {
@@ -82,5 +100,29 @@ impl Client {
     pub fn list_hosts(&self, labels: Labels) -> Items<Host> {
         let request = ListHostsRequest { labels, ..Default::default() };
         list!(self, hosts.list_hosts, request, hosts)
+    }
+
+    /// Places nothing new on a host.
+    pub async fn cordon_host(&self, name: &str) -> Result<Host> {
+        let request = CordonHostRequest { name: name.into(), request_id: self.request_id() };
+        call!(self, hosts.cordon_host, request).await
+    }
+
+    /// Lets a host take work again, and ends a drain.
+    pub async fn uncordon_host(&self, name: &str) -> Result<Host> {
+        let request = UncordonHostRequest { name: name.into(), request_id: self.request_id() };
+        call!(self, hosts.uncordon_host, request).await
+    }
+
+    /// Cordons a host, and returns once all that it held has moved or is durable.
+    pub async fn drain_host(&self, name: &str) -> Result<Host> {
+        let request = DrainHostRequest { name: name.into(), request_id: self.request_id() };
+        call!(self, hosts.drain_host, request).await
+    }
+
+    /// Forgets a host that is lost or drained, and holds no sandbox or volume.
+    pub async fn delete_host(&self, name: &str) -> Result<()> {
+        let request = DeleteHostRequest { name: name.into(), request_id: self.request_id() };
+        call!(self, hosts.delete_host, request).await
     }
 }

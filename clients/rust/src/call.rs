@@ -8,7 +8,7 @@ use prost_types::FieldMask;
 use tokio::time::{Instant, sleep};
 use tonic::{ConnectError, Response, Status, Streaming};
 
-use crate::{Client, Fault, Items, Result};
+use crate::{Client, Fault, Items, Reason, Result};
 
 /// A gateway that never answered is more likely a wrong address than an outage.
 const RETRY_UNREACHED_FOR: Duration = Duration::from_millis(500);
@@ -114,12 +114,19 @@ impl Patience {
         };
         let left =
             limit.saturating_sub(self.first_failure.get_or_insert_with(Instant::now).elapsed());
-        if !fault.reason.is_transient() || left.is_zero() {
+        let asked = fault.retry_delay().unwrap_or_default();
+        if !is_passing(&fault) || left <= asked {
             return Err(fault);
         }
-        sleep(self.delays.next().map_or(left, |delay| delay.min(left))).await;
+        // On top of what was asked, so that callers who were refused together return apart.
+        sleep(self.delays.next().map_or(left, |delay| (asked + delay).min(left))).await;
         Ok(())
     }
+}
+
+/// Whether the same call may succeed later, with nothing else changed.
+fn is_passing(fault: &Fault) -> bool {
+    fault.reason.is_transient() || fault.reason == Reason::RateLimited
 }
 
 /// Waits for the first message, since a stream may be refused after its headers.
@@ -155,7 +162,6 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::Reason;
 
     #[tokio::test]
     async fn only_transient_faults_are_retried_and_only_when_asked() {
@@ -168,6 +174,23 @@ mod tests {
         };
         assert_eq!(last_reason(client.with_retry_for(Duration::ZERO)).await, Reason::Unavailable);
         assert_eq!(last_reason(client).await, Reason::NotFound);
+    }
+
+    #[tokio::test]
+    async fn a_rate_limit_is_waited_out_if_the_wait_fits() {
+        let client = Client::new("127.0.0.1:1", "token").unwrap();
+        client.reached.store(true, Ordering::Relaxed);
+        let attempts = async |delay| {
+            let (due, mut attempts) = (Instant::now() + delay, 0);
+            let attempt = || {
+                attempts += 1;
+                let limited = Reason::RateLimited.because("").retry_after(delay);
+                ready(if attempts > 1 && Instant::now() >= due { Ok(()) } else { Err(limited) })
+            };
+            (client.retry(attempt).await.is_ok(), attempts)
+        };
+        assert_eq!(attempts(Duration::from_millis(150)).await, (true, 2));
+        assert_eq!(attempts(Duration::from_hours(1)).await, (false, 1));
     }
 
     #[tokio::test]

@@ -2,6 +2,7 @@
 
 use std::{
     env, fmt,
+    path::Path,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
@@ -9,15 +10,20 @@ use std::{
 use berth_api::{
     file::v1::file_service_client::FileServiceClient,
     limits::{self, quote},
+    mount::v1::mount_service_client::MountServiceClient,
     policy::v1::{
-        key_service_client::KeyServiceClient, tenant_service_client::TenantServiceClient,
+        audit_service_client::AuditServiceClient, key_service_client::KeyServiceClient,
+        policy_service_client::PolicyServiceClient, preview_service_client::PreviewServiceClient,
+        secret_service_client::SecretServiceClient, tenant_service_client::TenantServiceClient,
     },
+    port::v1::port_service_client::PortServiceClient,
     process::v1::process_service_client::ProcessServiceClient,
     scheduler::v1::{
         host_service_client::HostServiceClient, sandbox_service_client::SandboxServiceClient,
     },
     snapshot::v1::{
         image_service_client::ImageServiceClient, snapshot_service_client::SnapshotServiceClient,
+        storage_service_client::StorageServiceClient,
     },
     volume::v1::volume_service_client::VolumeServiceClient,
 };
@@ -29,7 +35,7 @@ use tonic::{
 };
 use uuid::Uuid;
 
-use crate::{Fault, Reason, Result};
+use crate::{Fault, Reason, Result, tls};
 
 const RETRY_FOR: Duration = Duration::from_secs(20);
 /// Long enough for one lost SYN.
@@ -48,22 +54,36 @@ pub struct Client {
 }
 
 impl Client {
-    /// A client of the gateway at `http://HOST:PORT` or `HOST:PORT`. The first call connects.
+    /// A client of the gateway at `https://HOST:PORT`, `http://HOST:PORT` or `HOST:PORT`. The first
+    /// call connects. For https it trusts the authorities in the file that `BERTH_CA_FILE` names,
+    /// or else those of this machine.
     ///
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn new(endpoint: impl AsRef<str>, token: impl AsRef<str>) -> Result<Self> {
+        let ca_file = env::var_os("BERTH_CA_FILE").filter(|file| !file.is_empty());
+        Self::trusting(endpoint, token, ca_file.as_deref().map(Path::new))
+    }
+
+    /// Like [`Self::new`], with `ca_file` in place of `BERTH_CA_FILE`.
+    pub fn trusting(
+        endpoint: impl AsRef<str>,
+        token: impl AsRef<str>,
+        ca_file: Option<&Path>,
+    ) -> Result<Self> {
         let address = endpoint.as_ref().trim();
         let bearer = Bearer::new(token.as_ref())?;
-        let channel = parse_endpoint(address)?
+        let (endpoint, secure) = parse_endpoint(address)?;
+        let endpoint = endpoint
             .tcp_nodelay(true)
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(KEEP_ALIVE)
             .keep_alive_timeout(KEEP_ALIVE)
             .initial_stream_window_size(limits::STREAM_WINDOW)
             .initial_connection_window_size(limits::CONNECTION_WINDOW)
-            .max_frame_size(limits::FRAME_BYTES)
-            .connect_lazy();
+            .max_frame_size(limits::FRAME_BYTES);
+        let channel =
+            if secure { tls::channel(endpoint, ca_file)? } else { endpoint.connect_lazy() };
         Ok(Self {
             channel,
             bearer,
@@ -118,17 +138,17 @@ impl fmt::Debug for Client {
     }
 }
 
-fn parse_endpoint(address: &str) -> Result<Endpoint> {
-    let refuse = |problem| Fault::invalid("endpoint", format!("{} {problem}", quote(address)));
+/// Where to connect, and whether with TLS.
+fn parse_endpoint(address: &str) -> Result<(Endpoint, bool)> {
     let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));
-    if scheme.eq_ignore_ascii_case("https") {
-        // Going on would send the token in the clear.
-        return Err(refuse("needs TLS, which this client does not speak"));
-    }
-    Endpoint::from_shared(format!("http://{rest}"))
-        .ok()
-        .filter(|endpoint| scheme.eq_ignore_ascii_case("http") && endpoint.uri().path() == "/")
-        .ok_or_else(|| refuse("is not of the form http://HOST:PORT"))
+    let secure = scheme.eq_ignore_ascii_case("https");
+    let known = secure || scheme.eq_ignore_ascii_case("http");
+    let endpoint = Endpoint::from_shared(format!("http://{rest}")).ok();
+    let endpoint = endpoint.filter(|endpoint| known && endpoint.uri().path() == "/");
+    endpoint.map(|endpoint| (endpoint, secure)).ok_or_else(|| {
+        let form = "http://HOST:PORT or https://HOST:PORT";
+        Fault::invalid("endpoint", format!("{} is not of the form {form}", quote(address)))
+    })
 }
 
 /// Adds the token to each call.
@@ -173,13 +193,20 @@ macro_rules! services {
 }
 
 services! {
+    audit: AuditServiceClient,
     files: FileServiceClient,
     hosts: HostServiceClient,
     images: ImageServiceClient,
     keys: KeyServiceClient,
+    mounts: MountServiceClient,
+    policies: PolicyServiceClient,
+    ports: PortServiceClient,
+    previews: PreviewServiceClient,
     processes: ProcessServiceClient,
     sandboxes: SandboxServiceClient,
+    secrets: SecretServiceClient,
     snapshots: SnapshotServiceClient,
+    storage: StorageServiceClient,
     tenants: TenantServiceClient,
     volumes: VolumeServiceClient,
 }
@@ -189,11 +216,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_endpoint_is_plain_http_with_no_path() {
+    fn an_endpoint_is_http_or_https_with_no_path() {
         for good in ["127.0.0.1:7000", "http://localhost:7000/", "HTTP://[::1]:7000"] {
-            assert_eq!(parse_endpoint(good).unwrap().uri().port_u16(), Some(7000));
+            let (endpoint, secure) = parse_endpoint(good).unwrap();
+            assert_eq!((endpoint.uri().port_u16(), secure), (Some(7000), false));
         }
-        for bad in ["", "https://localhost", "ftp://localhost", "localhost/api", "local host"] {
+        assert!(parse_endpoint("HTTPS://localhost").unwrap().1);
+        for bad in ["", "https://localhost/api", "ftp://localhost", "localhost/api", "local host"] {
             assert!(parse_endpoint(bad).is_err(), "{bad}");
         }
     }

@@ -16,10 +16,12 @@
 //! # }
 //! ```
 //!
-//! A call that fails for a transient reason is repeated, a change with the same request id, so it
-//! takes effect once. Every error is a [`Fault`], whose [`Reason`] a program can match.
+//! A call that fails for a transient reason or meets a rate limit is repeated, a change with the
+//! same request id, so it takes effect once. Every error is a [`Fault`], whose [`Reason`] a program
+//! can match.
 
 mod admin;
+mod audit;
 mod call;
 mod client;
 mod download;
@@ -28,21 +30,34 @@ mod files;
 mod images;
 mod input;
 mod local;
+mod mounts;
+mod policies;
+mod port;
+mod previews;
 mod processes;
 mod resolve;
 mod sandboxes;
+mod secrets;
 mod snapshots;
+mod storage;
+mod tls;
 mod upload;
 mod volumes;
+mod wait;
+mod watch;
 
 pub use berth_api::{
     self, Fault, Reason,
-    common::v1::{Resources, Runtime},
+    common::v1::{
+        Durability, DurablePoint, MountDriver, Quota, Recovery, Resources, Runtime, SavedMemory,
+        SnapshotSchedule,
+    },
     file::v1::{FileEvent, FileInfo},
     limits::Labels,
-    policy::v1::{Key, Tenant},
+    mount::v1::{Mount, Pin, Probe},
+    policy::v1::{AuditEvent, CheckPolicyRequest, Key, Policy, Preview, Secret, Tenant},
     process::v1::{Command, Exit, Output, Process, TerminalSize},
-    scheduler::v1::{Host, Sandbox},
+    scheduler::v1::{ForkSandboxRequest, Host, Sandbox, SandboxEvent, SandboxMount},
     snapshot::v1::{Image, RegistrySource, Snapshot},
     volume::v1::Volume,
 };
@@ -52,8 +67,12 @@ pub use crate::{
     execution::{Event, Execution, Outcome},
     files::Files,
     input::Input,
+    port::Port,
     processes::{ProcessHandle, command},
+    sandboxes::Memory,
+    snapshots::SnapshotOptions,
     upload::Source,
+    watch::Since,
 };
 
 pub type Result<T, E = Fault> = std::result::Result<T, E>;

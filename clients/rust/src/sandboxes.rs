@@ -1,22 +1,44 @@
 //! Sandboxes.
 
-use berth_api::{name::Kind, scheduler::v1::*};
+use berth_api::{Reason, name::Kind, scheduler::v1::*};
 
 use crate::{
     Client, Items, Labels, Result,
     call::{call, list, mask},
 };
 
+/// Whether the children of a fork get their source's processes, /scratch and /tmp.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Memory {
+    /// Only from a snapshot that has them.
+    #[default]
+    IfSaved,
+    /// Also from a running or paused sandbox. A source that has none is refused.
+    Required,
+    LeftOut,
+}
+
+/// A mesh of an earlier release ignores the field.
+fn check_bound(made: &Sandbox, policy: &str) -> Result<()> {
+    if made.policy.is_empty() && !policy.is_empty() {
+        let problem = format!("{} runs with no policy: this mesh's release has none", made.name);
+        return Err(Reason::NotConfigured.because(problem));
+    }
+    Ok(())
+}
+
 impl Client {
     /// Makes a sandbox and starts it. Only its `image` is required.
     pub async fn create_sandbox(&self, id: &str, sandbox: Sandbox) -> Result<Sandbox> {
+        let policy = sandbox.policy.clone();
         let request = CreateSandboxRequest {
             parent: String::new(),
             sandbox_id: id.into(),
             sandbox: Some(sandbox),
             request_id: self.request_id(),
         };
-        call!(self, sandboxes.create_sandbox, request).await
+        let made = call!(self, sandboxes.create_sandbox, request).await?;
+        check_bound(&made, &policy).map(|()| made)
     }
 
     pub async fn get_sandbox(&self, name: &str) -> Result<Sandbox> {
@@ -37,7 +59,22 @@ impl Client {
     }
 
     pub async fn stop_sandbox(&self, name: &str) -> Result<Sandbox> {
-        let request = StopSandboxRequest { name: name.into(), request_id: self.request_id() };
+        self.stop(name, false).await
+    }
+
+    /// Like [`Self::stop_sandbox`], but returns only once what it left is in the object store.
+    pub async fn stop_sandbox_durably(&self, name: &str) -> Result<Sandbox> {
+        self.stop(name, true).await
+    }
+
+    async fn stop(&self, name: &str, durable: bool) -> Result<Sandbox> {
+        let request =
+            StopSandboxRequest { name: name.into(), request_id: self.request_id(), durable };
+        if durable {
+            // An upload may outlast what the server allows one call.
+            let call = |_| async { self.raw().sandboxes().stop_sandbox(request.clone()).await };
+            return self.wait(None, call).await;
+        }
         call!(self, sandboxes.stop_sandbox, request).await
     }
 
@@ -46,8 +83,44 @@ impl Client {
         call!(self, sandboxes.start_sandbox, request).await
     }
 
+    /// Saves a sandbox's processes, and frees its memory and CPU. An exec or file call resumes it.
+    pub async fn pause_sandbox(&self, name: &str) -> Result<Sandbox> {
+        self.pause(name, false).await
+    }
+
+    /// Like [`Self::pause_sandbox`], but returns only once what it left is in the object store.
+    pub async fn pause_sandbox_durably(&self, name: &str) -> Result<Sandbox> {
+        self.pause(name, true).await
+    }
+
+    async fn pause(&self, name: &str, durable: bool) -> Result<Sandbox> {
+        let request =
+            PauseSandboxRequest { name: name.into(), request_id: self.request_id(), durable };
+        if durable {
+            // An upload may outlast what the server allows one call.
+            let call = |_| async { self.raw().sandboxes().pause_sandbox(request.clone()).await };
+            return self.wait(None, call).await;
+        }
+        call!(self, sandboxes.pause_sandbox, request).await
+    }
+
+    pub async fn resume_sandbox(&self, name: &str) -> Result<Sandbox> {
+        self.resume(name, false).await
+    }
+
+    /// Drops the processes that a pause saved, and starts afresh on the sandbox's files.
+    pub async fn resume_sandbox_files_only(&self, name: &str) -> Result<Sandbox> {
+        self.resume(name, true).await
+    }
+
+    async fn resume(&self, name: &str, files_only: bool) -> Result<Sandbox> {
+        let request_id = self.request_id();
+        let request = ResumeSandboxRequest { name: name.into(), request_id, files_only };
+        call!(self, sandboxes.resume_sandbox, request).await
+    }
+
     /// Forks a sandbox or snapshot into `{id}-1` to `{id}-{count}`. A count of zero makes one
-    /// child, named `id`.
+    /// child, named `id`. From a snapshot with memory, the children have its processes.
     pub async fn fork_sandbox(
         &self,
         source: &str,
@@ -55,25 +128,68 @@ impl Client {
         count: u32,
         labels: Labels,
     ) -> Result<ForkSandboxResponse> {
-        let request = ForkSandboxRequest {
-            source: self.resolve(source, &[Kind::Sandbox, Kind::Snapshot]).await?,
+        self.fork_sandbox_with(source, id, count, labels, Memory::IfSaved).await
+    }
+
+    /// Like [`Self::fork_sandbox`], with a say in whether the processes are forked too.
+    pub async fn fork_sandbox_with(
+        &self,
+        source: &str,
+        id: &str,
+        count: u32,
+        labels: Labels,
+        memory: Memory,
+    ) -> Result<ForkSandboxResponse> {
+        self.fork(ForkSandboxRequest {
+            source: source.into(),
             sandbox_id: id.into(),
             count,
             labels,
-            request_id: self.request_id(),
-        };
-        call!(self, sandboxes.fork_sandbox, request).await
+            memory: memory == Memory::Required,
+            files_only: memory == Memory::LeftOut,
+            ..Default::default()
+        })
+        .await
     }
 
-    /// Puts a sandbox's files back as a snapshot has them. Its processes end.
+    /// Forks with every choice that the API has. An empty `request_id` is filled in.
+    pub async fn fork(&self, mut request: ForkSandboxRequest) -> Result<ForkSandboxResponse> {
+        request.source = self.resolve(&request.source, &[Kind::Sandbox, Kind::Snapshot]).await?;
+        if request.request_id.is_empty() {
+            request.request_id = self.request_id();
+        }
+        let policy = request.policy.clone();
+        let forked = call!(self, sandboxes.fork_sandbox, request).await?;
+        forked.sandboxes.iter().try_for_each(|child| check_bound(child, &policy)).map(|()| forked)
+    }
+
+    /// Puts a sandbox back as a snapshot has it. Its processes end, and it gets those of a snapshot
+    /// with memory.
     pub async fn restore_sandbox(
         &self,
         name: &str,
         snapshot: &str,
     ) -> Result<RestoreSandboxResponse> {
-        let request_id = self.request_id();
-        let request =
-            RestoreSandboxRequest { name: name.into(), snapshot: snapshot.into(), request_id };
+        self.restore(name, snapshot, false).await
+    }
+
+    /// Like [`Self::restore_sandbox`], but leaves out the snapshot's memory.
+    pub async fn restore_sandbox_files_only(
+        &self,
+        name: &str,
+        snapshot: &str,
+    ) -> Result<RestoreSandboxResponse> {
+        self.restore(name, snapshot, true).await
+    }
+
+    async fn restore(
+        &self,
+        name: &str,
+        snapshot: &str,
+        files_only: bool,
+    ) -> Result<RestoreSandboxResponse> {
+        let (name, snapshot, request_id) = (name.into(), snapshot.into(), self.request_id());
+        let request = RestoreSandboxRequest { name, snapshot, request_id, files_only };
         call!(self, sandboxes.restore_sandbox, request).await
     }
 

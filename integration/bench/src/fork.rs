@@ -114,7 +114,7 @@ async fn beside_its_parts(
     Ok(vec![Row::time(work, &samples, Some(Target::RatioAtMost(1.5)))?])
 }
 
-async fn empty_volume(rig: &Rig) -> Result<(Volume, PathBuf)> {
+pub async fn empty_volume(rig: &Rig) -> Result<(Volume, PathBuf)> {
     let volume = rig.client.create_volume(&rig.name(), Volume::default()).await?;
     let tree = rig.tree("volumes", &volume.uid);
     Ok((volume, tree))
@@ -130,18 +130,22 @@ async fn fork(
     check(&rig.tree("volumes", &child.uid)).map(|()| time)
 }
 
-fn write_files(tree: &Path, count: usize) -> Result<()> {
+pub fn write_files(tree: &Path, count: usize) -> Result<()> {
     for number in 0..count {
-        let directory = tree.join((number / FILES_PER_DIRECTORY).to_string());
         if number % FILES_PER_DIRECTORY == 0 {
-            fs::create_dir(&directory)?;
+            fs::create_dir(tree.join((number / FILES_PER_DIRECTORY).to_string()))?;
         }
-        fs::write(directory.join(number.to_string()), format!("{number:099}\n"))?;
+        fs::write(tree.join(file_path(number)), format!("{number:099}\n"))?;
     }
     Ok(())
 }
 
-fn check_files(tree: &Path, count: usize) -> Result<()> {
+/// Where [`write_files`] puts one.
+pub fn file_path(number: usize) -> String {
+    format!("{}/{number}", number / FILES_PER_DIRECTORY)
+}
+
+pub fn check_files(tree: &Path, count: usize) -> Result<()> {
     let mut found = 0;
     for directory in fs::read_dir(tree)? {
         found += fs::read_dir(directory?.path())?.count();

@@ -2,19 +2,40 @@
 //!
 //! Both sides of a row run on one private mesh's pool, turn by turn, and each checks what it made.
 //! Setting up, checking and cleaning up are never timed. What Berth does in the background after a
-//! timed call is part of its cost, and is left to disturb the next sample.
+//! timed call is left to disturb the next sample, unless the call uses up a spare. Then both sides
+//! begin each sample with the spares refilled and the machine quiet.
 
 mod copy;
+mod dependencies;
+mod direct;
+mod durable;
+mod egress;
+mod fleet;
 mod fork;
+mod hosts;
+mod live;
 mod memory;
+mod mitmproxy;
+mod mock;
+mod mounts;
+mod moving;
+mod pause;
+mod placement;
+mod quiet;
 mod report;
+mod restic;
 mod rig;
 mod runsc;
 mod sample;
 mod sandbox;
+mod scoped;
+mod sealed;
+mod server;
 mod statistics;
+mod stores;
+mod toolbox;
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{FutureExt, future::LocalBoxFuture};
@@ -22,55 +43,122 @@ use futures::{FutureExt, future::LocalBoxFuture};
 pub use self::report::Report;
 use self::{
     report::{Machine, Row},
-    rig::Rig,
+    rig::{Rig, Setup},
 };
 
 type Benchmark = fn(&Rig) -> LocalBoxFuture<Result<Vec<Row>>>;
 
-const BENCHMARKS: [(&str, Benchmark); 12] = [
-    ("fork-small", |rig| fork::small(rig).boxed_local()),
-    ("fork-large", |rig| fork::large(rig).boxed_local()),
-    ("fork-dirty", |rig| fork::dirty(rig).boxed_local()),
-    ("create", |rig| sandbox::create(rig).boxed_local()),
-    ("exec", |rig| sandbox::exec(rig).boxed_local()),
-    ("snapshot", |rig| sandbox::snapshot(rig).boxed_local()),
-    ("sandbox-memory", |rig| memory::sandboxes(rig).boxed_local()),
-    ("copy-in", |rig| copy::inward(rig).boxed_local()),
-    ("copy-out", |rig| copy::outward(rig).boxed_local()),
-    ("copy-memory", |rig| copy::peak_memory(rig).boxed_local()),
-    ("fork-many", |rig| fork::many(rig).boxed_local()),
-    // Last, so that it sees whatever the others made the services keep.
-    ("service-memory", |rig| memory::services(rig).boxed_local()),
+/// With as many spares as by default, or none.
+const WARM: Setup =
+    Setup { spares: 4, region: false, sealed: false, network: true, buckets: false };
+const COLD: Setup = Setup { spares: 0, ..WARM };
+const REGION: Setup = Setup { region: true, ..COLD };
+const BUCKETS: Setup = Setup { buckets: true, ..COLD };
+const SEALED: Setup = Setup { sealed: true, ..COLD };
+/// One spare, since two meshes' worth of idle ones would keep the machine from ever being quiet.
+const SEALED_WARM: Setup = Setup { spares: 1, ..SEALED };
+
+/// Neighbours with the same set-up share a mesh, unless it is a region, whose hosts they change,
+/// or sealed.
+const BENCHMARKS: [(&str, Setup, Benchmark); 37] = [
+    ("create", COLD, |rig| sandbox::create_cold(rig).boxed_local()),
+    ("paused-memory", COLD, |rig| pause::thousand(rig).boxed_local()),
+    ("fork-small", WARM, |rig| fork::small(rig).boxed_local()),
+    ("fork-large", WARM, |rig| fork::large(rig).boxed_local()),
+    ("fork-dirty", WARM, |rig| fork::dirty(rig).boxed_local()),
+    ("create-warm", WARM, |rig| sandbox::create_warm(rig).boxed_local()),
+    ("exec", WARM, |rig| sandbox::exec(rig).boxed_local()),
+    ("snapshot", WARM, |rig| sandbox::snapshot(rig).boxed_local()),
+    ("sandbox-memory", WARM, |rig| memory::sandboxes(rig).boxed_local()),
+    ("copy-in", WARM, |rig| copy::inward(rig).boxed_local()),
+    ("copy-out", WARM, |rig| copy::outward(rig).boxed_local()),
+    ("copy-memory", WARM, |rig| copy::peak_memory(rig).boxed_local()),
+    ("roll-back", WARM, |rig| sandbox::roll_back(rig).boxed_local()),
+    ("wake", WARM, |rig| pause::wake(rig).boxed_local()),
+    ("live-small", WARM, |rig| live::small(rig).boxed_local()),
+    ("live-eight", WARM, |rig| live::eight(rig).boxed_local()),
+    ("live-large", WARM, |rig| live::large(rig).boxed_local()),
+    ("fork-many", WARM, |rig| fork::many(rig).boxed_local()),
+    // Last on its mesh, so that it sees whatever the others made the services keep.
+    ("service-memory", WARM, |rig| memory::services(rig).boxed_local()),
+    ("download", SEALED, |rig| egress::download(rig).boxed_local()),
+    ("inject", SEALED, |rig| egress::inject(rig).boxed_local()),
+    ("create-network", SEALED, |rig| sandbox::create_networked(rig).boxed_local()),
+    ("create-network-warm", SEALED_WARM, |rig| sandbox::create_networked(rig).boxed_local()),
+    ("scoped-build", SEALED, |rig| scoped::build(rig).boxed_local()),
+    ("proxy-memory", SEALED, |rig| egress::idle_memory(rig, false).boxed_local()),
+    ("proxy-memory-opened", SEALED, |rig| egress::idle_memory(rig, true).boxed_local()),
+    ("pin-memory", BUCKETS, |rig| mounts::million(rig).boxed_local()),
+    ("mount-small", BUCKETS, |rig| mounts::small(rig, Duration::ZERO).boxed_local()),
+    ("mount-large", BUCKETS, |rig| mounts::large(rig, Duration::ZERO).boxed_local()),
+    ("mount-small-far", BUCKETS, |rig| mounts::small(rig, mounts::FAR).boxed_local()),
+    ("mount-large-far", BUCKETS, |rig| mounts::large(rig, mounts::FAR).boxed_local()),
+    ("upload", REGION, |rig| durable::upload(rig).boxed_local()),
+    ("restore", REGION, |rig| durable::restore(rig).boxed_local()),
+    ("upload-changed", REGION, |rig| durable::upload_changed(rig).boxed_local()),
+    ("move", REGION, |rig| moving::drain(rig).boxed_local()),
+    ("placement", REGION, |rig| placement::thousand(rig).boxed_local()),
+    ("durable-memory", REGION, |rig| memory::transfers(rig).boxed_local()),
 ];
+/// They take many minutes, so they run only when they are named.
+const SLOW: [&str; 4] = ["paused-memory", "durable-memory", "mount-small", "mount-small-far"];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    BENCHMARKS.iter().map(|(name, _)| *name)
+    BENCHMARKS.iter().map(|(name, ..)| *name)
 }
 
-/// Runs one benchmark or all, on a mesh in a temporary directory under `parent`. `progress` hears
-/// of each step. However this ends, also when `interrupted` does, nothing is left.
+/// Runs `only` some benchmarks, or all but the slow ones, on meshes in directories under `parent`.
+/// `progress` hears of each step. However this ends, also when `interrupted` does, nothing is left.
 pub async fn run(
-    only: Option<&str>,
+    only: &[String],
     parent: &Path,
     progress: impl Fn(&str),
     interrupted: impl Future,
 ) -> Result<Report> {
-    let chosen = BENCHMARKS.iter().filter(|(name, _)| only.is_none_or(|only| only == *name));
-    let chosen: Vec<_> = chosen.collect();
+    let wanted = |name| match only {
+        [] => !SLOW.contains(&name),
+        _ => only.iter().any(|only| only == name),
+    };
+    let mut chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, ..)| wanted(*name)).collect();
     ensure!(!chosen.is_empty(), "the benchmarks are: {}", Vec::from_iter(names()).join(", "));
-    let mut report = Report { machine: Machine::describe()?, rows: Vec::new() };
+    let mut report =
+        Report { machine: Machine::describe()?, rows: Vec::new(), skipped: Vec::new() };
+    // Setup does not install it, so it must not end a whole run.
+    if wanted("inject")
+        && let Err(missing) = mitmproxy::check()
+    {
+        ensure!(only.is_empty(), missing);
+        report.skipped.push(format!("inject was skipped: {missing}"));
+        chosen.retain(|(name, ..)| *name != "inject");
+    }
+    report.skipped.iter().for_each(|note| progress(note));
     report.machine.warning().into_iter().for_each(&progress);
 
     let measure = async {
-        progress("starting a mesh");
-        let rig = Rig::start(parent).await?;
-        for (name, benchmark) in chosen {
-            progress(name);
-            rig.clear().await?;
-            let rows = benchmark(&rig).await.with_context(|| format!("{name} failed"))?;
-            report.rows.extend(rows.into_iter().map(|row| row.of(name)));
+        let shared = |one: &Setup, next: &Setup| one == next && !one.region && !one.sealed;
+        for group in chosen.chunk_by(|(_, one, _), (_, next, _)| shared(one, next)) {
+            if let &[&(name, setup @ Setup { sealed: true, .. }, benchmark)] = group {
+                progress(name);
+                let parent = parent.to_owned();
+                let rows = sealed::run(async move || {
+                    let rig = Rig::start(&parent, setup).await?;
+                    let rows = benchmark(&rig).await.with_context(|| format!("{name} failed"))?;
+                    rig.stop().map(|()| rows)
+                });
+                report.rows.extend(rows.await?.into_iter().map(|row| row.of(name)));
+                continue;
+            }
+            progress("starting a mesh");
+            let rig = Rig::start(parent, group[0].1).await?;
+            for (name, _, benchmark) in group {
+                progress(name);
+                rig.clear().await?;
+                let rows = benchmark(&rig).await.with_context(|| format!("{name} failed"))?;
+                report.rows.extend(rows.into_iter().map(|row| row.of(name)));
+            }
+            rig.stop()?;
         }
-        rig.stop()
+        anyhow::Ok(())
     };
     tokio::select! {
         biased;

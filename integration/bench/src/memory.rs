@@ -1,20 +1,33 @@
 //! The memory of sandboxes and services, in MiB.
 
-use std::{collections::HashMap, fs, time::Duration};
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::Write,
+    path::Path,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
+use berth_client::Volume;
+use berth_gvisor::Instance;
 
 use crate::{
+    dependencies::digest,
+    durable::save,
+    fork::write_files,
+    hosts::SECOND,
+    quiet,
     report::{Row, Target, Unit},
-    rig::Rig,
+    rig::{HOST, Rig},
     sample::Samples,
 };
 
 const SANDBOXES: usize = 8;
-const IDLE: Duration = Duration::from_secs(3);
-const HOST: &str = "host-1";
+pub const IDLE: Duration = Duration::from_secs(3);
 
 /// Both sides' sandboxes are alive together, so each pays the same part of the pages they share.
+/// The host's spares share those pages too, and have rows of their own.
 pub async fn sandboxes(rig: &Rig) -> Result<Vec<Row>> {
     let before = of_service(rig, HOST, "VmRSS")?;
     let mut containers = Vec::new();
@@ -27,23 +40,79 @@ pub async fn sandboxes(rig: &Rig) -> Result<Vec<Row>> {
     tokio::time::sleep(IDLE).await;
 
     let growth = (of_service(rig, HOST, "VmRSS")? - before) / SANDBOXES as f64;
-    let instances = berth_gvisor::instances(&rig.mesh.directory.join("hosts").join(HOST))?;
+    let mut instances = berth_gvisor::instances(&rig.host())?;
+    instances.retain(|instance| instance.directory.join("run.v1.json").exists());
     ensure!(instances.len() == SANDBOXES, "the host runs {} sandboxes", instances.len());
-    let berth = instances.iter().map(|one| of_cgroup(&format!("berth-{}", one.uid.simple())));
     let samples = Samples {
-        berth: berth.collect::<Result<_>>()?,
+        berth: of_instances(&instances)?,
         baseline: containers.iter().map(|one| of_cgroup(&one.id)).collect::<Result<_>>()?,
     };
     let target = Some(Target::RatioAtMost(1.15));
-    Ok(vec![
+    let mut rows = vec![
         Row::new("Memory of an idle sandbox", Unit::Mebibytes, &samples, target)?,
         Row::size("Host agent's growth for each", growth, None)?,
-    ])
+    ];
+    for kind in quiet::SPARES {
+        let berth = of_instances(&quiet::spares(&rig.host(), kind)?)?;
+        let (work, samples) =
+            (format!("Memory of a {kind} spare"), Samples { berth, baseline: vec![] });
+        rows.push(Row::new(&work, Unit::Mebibytes, &samples, None)?);
+    }
+    Ok(rows)
 }
 
 pub async fn services(rig: &Rig) -> Result<Vec<Row>> {
     tokio::time::sleep(IDLE).await;
     of_each_service(rig, "Idle memory", "VmRSS", Some(Target::Under(50.0)))
+}
+
+/// The host agent's peak in an upload and in a restore, each on an empty host with a new agent.
+pub async fn transfers(rig: &Rig) -> Result<Vec<Row>> {
+    type Fill = fn(&Path) -> Result<()>;
+    let fills: [(_, Fill); 2] = [
+        ("a 20 GiB file", |tree| write_huge(&tree.join("data"), 20 << 10)),
+        ("a million files", |tree| write_files(tree, 1_000_000)),
+    ];
+    let (client, mut rows) = (&rig.client, Vec::new());
+    let roomy = || Volume { size_bytes: 22 << 30, ..Default::default() };
+    let mut note = |work: String| {
+        let peak = of_service(rig, SECOND, "VmHWM")?;
+        Row::size(&work, peak, Some(Target::Under(512.0))).map(|row| rows.push(row))
+    };
+    for (what, fill) in fills {
+        rig.empty_second_host().await?;
+        let volume = client.create_volume(&rig.name(), roomy()).await?;
+        let tree = rig.second_volume(&volume.uid).await?;
+        fill(&tree)?;
+        let expected = digest(&tree)?;
+        let snapshot = save(client, &volume.name, &rig.name()).await?;
+        note(format!("Peak memory to upload {what}"))?;
+        client.delete_volume(&volume.name).await?;
+
+        rig.empty_second_host().await?;
+        let copy = client.fork_volume(&snapshot.name, &rig.name(), roomy()).await?;
+        note(format!("Peak memory to restore {what}"))?;
+        ensure!(
+            digest(&rig.second_volume(&copy.uid).await?)? == expected,
+            "{what} came back wrong"
+        );
+        client.delete_volume(&copy.name).await?;
+        client.delete_snapshot(&snapshot.name).await?;
+    }
+    Ok(rows)
+}
+
+/// No two chunks are alike. The first GiB does not compress, which fills packs fastest; the rest
+/// compresses to a sixteenth, so that the store fits on the same disk.
+fn write_huge(path: &Path, mib: usize) -> Result<()> {
+    let (mut file, mut block) = (File::create(path)?, vec![0_u8; 1 << 20]);
+    for number in 0..mib {
+        let noise = if number < 1024 { 4096 } else { 256 };
+        block.fill(b'-');
+        block.chunks_mut(4096).for_each(|page| rand::fill(&mut page[..noise]));
+        file.write_all(&block)?;
+    }
+    Ok(())
 }
 
 /// A row for each of Berth's own processes, from one `field` of its status.
@@ -58,8 +127,16 @@ pub fn of_each_service(
     ours.map(|(name, _)| row(name.as_str())).collect()
 }
 
-fn of_service(rig: &Rig, name: &str, field: &str) -> Result<f64> {
+pub fn of_service(rig: &Rig, name: &str, field: &str) -> Result<f64> {
     read(&format!("/proc/{}/status", rig.mesh.pid(name)?.as_raw_nonzero()), field)
+}
+
+pub fn cgroup(instance: &Instance) -> String {
+    format!("berth-{}", instance.uid.simple())
+}
+
+fn of_instances(instances: &[Instance]) -> Result<Vec<f64>> {
+    instances.iter().map(|instance| of_cgroup(&cgroup(instance))).collect()
 }
 
 /// The sum of its processes' proportional set sizes. Several of gVisor's processes may share one

@@ -13,6 +13,9 @@ use crate::{memory, sample::Samples, statistics::Summary};
 pub struct Report {
     pub(crate) machine: Machine,
     pub(crate) rows: Vec<Row>,
+    /// Which benchmarks could not run, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) skipped: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -46,12 +49,14 @@ impl Machine {
     }
 }
 
-/// Judges Berth's median.
+/// Judges Berth's median, unless it says otherwise.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Target {
     /// Berth's time or size over the baseline's.
     RatioAtMost(f64),
+    /// Berth's p99 over the baseline's.
+    P99RatioAtMost(f64),
     /// The baseline's time over Berth's.
     SpeedAtLeast(f64),
     /// In the row's unit.
@@ -84,10 +89,11 @@ impl Row {
         let baseline = Summary::of(&samples.baseline);
         let ratio = baseline.map(|baseline| match target {
             Some(Target::SpeedAtLeast(_)) => baseline.median / berth.median,
+            Some(Target::P99RatioAtMost(_)) => berth.p99 / baseline.p99,
             _ => berth.median / baseline.median,
         });
         let met = target.and_then(|target| match target {
-            Target::RatioAtMost(most) => Some(ratio? <= most),
+            Target::RatioAtMost(most) | Target::P99RatioAtMost(most) => Some(ratio? <= most),
             Target::SpeedAtLeast(least) => Some(ratio? >= least),
             Target::Under(limit) => Some(berth.median < limit),
         });
@@ -118,6 +124,7 @@ impl Row {
         };
         let target = |target| match target {
             Target::RatioAtMost(most) => format!("at most {most}×"),
+            Target::P99RatioAtMost(most) => format!("p99 at most {most}×"),
             Target::SpeedAtLeast(least) => format!("at least {least}× as fast"),
             Target::Under(limit) => format!("under {limit} {unit}"),
         };
@@ -149,6 +156,7 @@ impl fmt::Display for Report {
             column.set_padding((0, 2));
         }
         f.write_str(&table.trim_fmt())?;
+        self.skipped.iter().try_for_each(|note| write!(f, "\n\n{note}"))?;
         self.machine.warning().map_or(Ok(()), |warning| write!(f, "\n\n{warning}"))
     }
 }
@@ -171,5 +179,12 @@ mod tests {
             let row = Row::time("work", &samples, Some(target)).unwrap();
             assert_eq!((row.ratio, row.met), (Some(ratio), Some(met)));
         }
+    }
+
+    #[test]
+    fn a_slow_tail_misses_a_target_for_p99() {
+        let samples = Samples { berth: vec![1.0, 1.0, 9.0], baseline: vec![1.0, 1.0, 3.0] };
+        let row = Row::time("work", &samples, Some(Target::P99RatioAtMost(2.0))).unwrap();
+        assert_eq!((row.ratio, row.met), (Some(3.0), Some(false)));
     }
 }

@@ -1,38 +1,45 @@
-//! Containers run by bare `runsc` commands, with `sleep` as process 1.
+//! Containers run by bare `runsc` commands, with a host's flags and limits.
 //!
 //! Commands block and are out of Ctrl-C's reach, so that none is cut short with a container half
 //! made.
 
 use std::{
     fs,
+    io::Read,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     thread,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
-use berth_client::Resources;
+use anyhow::{Context, Result, ensure};
 use berth_dev::Programs;
+use berth_gvisor::{FLAGS, Limits};
 use rustix::mount::{UnmountFlags, unmount};
 use serde_json::json;
 
 use crate::rig::output;
 
-const FLAGS: [&str; 4] =
-    ["--network=none", "--overlay2=none", "--file-access-mounts=exclusive", "--cpu-num-from-quota"];
-const CPU_PERIOD_MICROSECONDS: u32 = 100_000;
+/// A sandbox's workspace is cached as its root is. A container's is a mount, and needs this to be.
+const CACHE_WORKSPACE: &str = "--file-access-mounts=exclusive";
+/// A file in the bundle of a container that does without that.
+const UNCACHED: &str = "uncached";
 
 /// Keeps a bundle for each container, and deletes them all when dropped.
 pub struct Runsc {
     bundles: PathBuf,
 }
 
+#[derive(Clone)]
 pub struct Container {
     /// Also the name of its cgroup.
     pub id: String,
     pub root: PathBuf,
     pub workspace: PathBuf,
+    pub limits: Limits,
+    /// Its process 1.
+    pub program: Vec<String>,
     bundle: PathBuf,
 }
 
@@ -41,13 +48,14 @@ impl Runsc {
         Self { bundles }
     }
 
-    /// Writes a bundle. Nothing runs yet.
+    /// Writes a bundle. Nothing runs yet, and its files need not exist yet.
     pub fn prepare(
         &self,
         name: &str,
         root: PathBuf,
         workspace: PathBuf,
-        limits: Resources,
+        limits: Limits,
+        program: Vec<String>,
     ) -> Result<Container> {
         let id = format!("berth-bench-{}-{name}", std::process::id());
         let namespaces = ["pid", "network", "ipc", "uts", "mount"];
@@ -55,7 +63,7 @@ impl Runsc {
             "ociVersion": "1.0.2",
             "root": { "path": root },
             "process": {
-                "args": ["sleep", "86400"],
+                "args": program,
                 "env": ["PATH=/bin"],
                 "cwd": "/workspace",
                 "user": { "uid": 0, "gid": 0 },
@@ -64,22 +72,13 @@ impl Runsc {
             "linux": {
                 "cgroupsPath": format!("/{id}"),
                 "namespaces": namespaces.map(|kind| json!({ "type": kind })),
-                // As a host sets them for a sandbox.
-                "resources": {
-                    "memory": { "limit": limits.memory_bytes, "swap": limits.memory_bytes },
-                    "cpu": {
-                        "period": CPU_PERIOD_MICROSECONDS,
-                        "quota": (limits.cpus * f64::from(CPU_PERIOD_MICROSECONDS)) as u64,
-                    },
-                    "pids": { "limit": u64::from(limits.max_processes) * 8 + 1024 },
-                },
+                "resources": limits.oci(),
             },
         });
         let bundle = self.bundles.join(&id);
-        fs::create_dir_all(root.join("workspace"))?;
         fs::create_dir_all(&bundle)?;
         fs::write(bundle.join("config.json"), spec.to_string())?;
-        Ok(Container { id, root, workspace, bundle })
+        Ok(Container { id, root, workspace, limits, program, bundle })
     }
 
     /// All at once, since each may take seconds.
@@ -108,14 +107,53 @@ impl Drop for Runsc {
 }
 
 impl Container {
+    pub fn uncached(self) -> Result<Self> {
+        Ok(fs::write(self.bundle.join(UNCACHED), "").map(|()| self)?)
+    }
+
     /// `runsc create`, then `runsc start`.
     pub fn start(&self) -> Result<()> {
-        // The container inherits the output of `create`, so a pipe would never end.
-        let log = self.bundle.join("create.log");
-        let mut create = self.command("create");
-        let status = create.stdout(Stdio::null()).stderr(fs::File::create(&log)?).status()?;
-        ensure!(status.success(), "runsc create failed: {}", fs::read_to_string(log)?.trim());
+        self.launch(&mut self.command("create"))?;
         output(&mut self.command("start")).map(drop)
+    }
+
+    /// The same in one command, which is quicker.
+    pub fn run(&self) -> Result<()> {
+        self.launch(runsc(&self.bundle).args(["run", "--detach", &self.id]))
+    }
+
+    /// Saves its memory in the new directory `image`. Unless `options` say otherwise, it ends.
+    pub fn checkpoint(&self, image: &Path, options: &[&str]) -> Result<()> {
+        let mut checkpoint = runsc(&self.bundle);
+        checkpoint.args(["checkpoint", "--compression=none", "--image-path"]).arg(image);
+        output(checkpoint.args(options).arg(&self.id)).map(drop)
+    }
+
+    /// Creates it with the processes in `image`.
+    pub fn restore(&self, image: &Path) -> Result<()> {
+        let mut restore = runsc(&self.bundle);
+        self.launch(restore.args(["restore", "--detach", "--image-path"]).arg(image).arg(&self.id))
+    }
+
+    /// Ends its processes. `runsc delete` would too, and then wait for up to seconds.
+    pub fn kill(&self) -> Result<()> {
+        output(self.command("kill").arg("KILL")).map(drop)
+    }
+
+    /// Makes its root and workspace, with `btrfs subvolume snapshot`.
+    pub fn take_files(&self, root: &Path, workspace: &Path) -> Result<()> {
+        [(root, &self.root), (workspace, &self.workspace)].into_iter().try_for_each(|(from, to)| {
+            output(Command::new("btrfs").args(["subvolume", "snapshot"]).arg(from).arg(to))
+                .map(drop)
+        })
+    }
+
+    fn launch(&self, command: &mut Command) -> Result<()> {
+        // The container inherits this command's output, so a pipe would never end.
+        let log = self.bundle.join("launch.log");
+        let status = command.stdout(Stdio::null()).stderr(fs::File::create(&log)?).status()?;
+        ensure!(status.success(), "runsc failed: {}", fs::read_to_string(log)?.trim());
+        Ok(())
     }
 
     /// `runsc VERB ID`
@@ -129,11 +167,29 @@ impl Container {
     pub fn exec(&self, program: &[&str]) -> Result<String> {
         output(self.command("exec").args(program))
     }
+
+    /// Runs a program that must print `expected`. Gives the time from `start` to its first byte.
+    pub fn first_output(
+        &self,
+        start: Instant,
+        program: &[&str],
+        expected: &str,
+    ) -> Result<Duration> {
+        let mut exec = self.command("exec").args(program).stdout(Stdio::piped()).spawn()?;
+        let (mut stdout, mut said) = (exec.stdout.take().context("no output")?, vec![0]);
+        let first = stdout.read_exact(&mut said);
+        let time = start.elapsed();
+        let heard = first.and_then(|()| stdout.read_to_end(&mut said)).is_ok();
+        let right = exec.wait()?.success() && heard && said == expected.as_bytes();
+        ensure!(right, "{program:?} gave \"{}\" in a container", said.escape_ascii());
+        Ok(time)
+    }
 }
 
 fn runsc(bundle: &Path) -> Command {
     let mut command = Command::new(Programs::runsc());
-    command.arg("--root").arg(bundle.join("state")).args(FLAGS);
+    command.args(FLAGS).args((!bundle.join(UNCACHED).exists()).then_some(CACHE_WORKSPACE));
+    command.arg("--root").arg(bundle.join("state"));
     command.current_dir(bundle).process_group(0).stdin(Stdio::null());
     command
 }

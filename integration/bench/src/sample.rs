@@ -31,7 +31,7 @@ impl Samples {
         berth: impl AsyncFn() -> Result<Duration>,
         baseline: impl AsyncFn() -> Result<Duration>,
     ) -> Result<()> {
-        let warm_up = rounds.div_ceil(10);
+        let warm_up = warm_up(rounds);
         for round in 0..warm_up + rounds {
             let keep = |samples: &mut Vec<f64>, time: Duration| {
                 samples.extend((round >= warm_up).then_some(time.as_secs_f64() * 1e3));
@@ -43,6 +43,39 @@ impl Samples {
         }
         Ok(())
     }
+
+    /// Like [`Self::take`], where each turn gives the times for several rows.
+    pub async fn take_several<const N: usize>(
+        rounds: usize,
+        berth: impl AsyncFn() -> Result<[Duration; N]>,
+        baseline: impl AsyncFn() -> Result<[Duration; N]>,
+    ) -> Result<[Self; N]> {
+        let mut rows = [(); N].map(|()| Self::default());
+        for round in 0..warm_up(rounds) + rounds {
+            let times = berth().await?.into_iter().zip(baseline().await?);
+            if round >= warm_up(rounds) {
+                for (row, (berth, baseline)) in rows.iter_mut().zip(times) {
+                    row.berth.push(berth.as_secs_f64() * 1e3);
+                    row.baseline.push(baseline.as_secs_f64() * 1e3);
+                }
+            }
+        }
+        Ok(rows)
+    }
+}
+
+/// A debug build's figures mean nothing, so it does only enough to show that a benchmark works,
+/// unless `BERTH_BENCH_FULL` is set.
+pub fn sized<T>(full: T, trial: T) -> T {
+    if cfg!(debug_assertions) && std::env::var_os("BERTH_BENCH_FULL").is_none() {
+        trial
+    } else {
+        full
+    }
+}
+
+fn warm_up(rounds: usize) -> usize {
+    rounds.div_ceil(10)
 }
 
 pub async fn timed<T, E>(work: impl Future<Output = Result<T, E>>) -> Result<(Duration, T), E> {

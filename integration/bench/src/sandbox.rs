@@ -1,58 +1,84 @@
-//! Creating a sandbox, running a program in it, and taking its snapshot.
+//! Creating a sandbox, running a program in it, taking its snapshot, and rolling it back.
 
-use std::{
-    fs,
-    io::Read,
-    path::PathBuf,
-    process::{Command, Stdio},
-    time::Instant,
-};
+use std::{cell::RefCell, fs, path::PathBuf, process::Command, time::Instant};
 
-use anyhow::{Context, Result, ensure};
-use berth_client::{Event, Labels, command};
-use futures::TryStreamExt;
+use anyhow::{Result, ensure};
+use berth_client::{Labels, Sandbox};
 
 use crate::{
     report::{Row, Target},
-    rig::{Rig, output},
-    sample::{Samples, timed},
+    rig::{IMAGE, Rig, Setup, output},
+    sample::{Samples, sized, timed},
 };
 
 const ECHO: [&str; 2] = ["echo", "!"];
 
-/// The baseline is `runsc create`, `start` and `exec`, on a bundle that is ready.
-pub async fn create(rig: &Rig) -> Result<Vec<Row>> {
+/// On a host that keeps no spares.
+pub async fn create_cold(rig: &Rig) -> Result<Vec<Row>> {
+    let target = Some(Target::RatioAtMost(1.2));
+    Ok(vec![Row::time("Cold create to first output", &create(rig).await?, target)?])
+}
+
+pub async fn create_warm(rig: &Rig) -> Result<Vec<Row>> {
+    let target = Some(Target::RatioAtMost(0.15));
+    Ok(vec![Row::time("Warm create to first output", &create(rig).await?, target)?])
+}
+
+/// The baseline is `runsc create`, `start` and `exec`, on a bundle that is ready. Each sandbox is
+/// then stopped, since idle ones use CPU too.
+async fn create(rig: &Rig) -> Result<Samples> {
     let like = rig.sandbox().await?;
     let berth = async || {
+        rig.rest().await?;
         let start = Instant::now();
         let sandbox = rig.sandbox().await?;
-        let mut echo = rig.client.exec(&sandbox.name, command(ECHO)).await?;
-        let first = echo.try_next().await?;
-        let time = start.elapsed();
-        let heard = matches!(&first, Some(Event::Output(output)) if output.data.starts_with(b"!"));
-        ensure!(heard && echo.outcome().await?.exit.code == 0, "echo gave {first:?}");
-        rig.flush().map(|()| time)
+        let time = rig.first_output(start, &sandbox, &ECHO, "!\n").await?;
+        rig.client.stop_sandbox(&sandbox.name).await?;
+        Ok(time)
     };
     let baseline = async || {
         let container = rig.container(&like)?;
-        rig.flush()?;
-        let (start, mut first) = (Instant::now(), [0]);
+        rig.rest().await?;
+        let start = Instant::now();
         container.start()?;
-        let mut echo = container.command("exec").args(ECHO).stdout(Stdio::piped()).spawn()?;
-        let read = echo.stdout.as_mut().context("echo has no output")?.read_exact(&mut first);
-        let time = start.elapsed();
-        ensure!(echo.wait()?.success() && read.is_ok() && first == *b"!", "echo gave {first:?}");
-        rig.flush().map(|()| time)
+        let time = container.first_output(start, &ECHO, "!\n")?;
+        container.kill().map(|()| time)
     };
-    // In batches, so that only a few sandboxes are ever alive and none is removed between samples.
     let mut samples = Samples::default();
-    for batch in 0..3 {
-        if batch > 0 {
-            rig.clear().await?;
-        }
-        samples.take(7, &berth, &baseline).await?;
-    }
-    Ok(vec![Row::time("Create to first output", &samples, Some(Target::RatioAtMost(1.2)))?])
+    samples.take(15, berth, baseline).await?;
+    Ok(samples)
+}
+
+/// The baseline is a second mesh, whose host gives its sandboxes only loopback. A policy adds the
+/// wait for its grant.
+pub async fn create_networked(rig: &Rig) -> Result<Vec<Row>> {
+    let bare = Rig::start(rig.directory.path(), Setup { network: false, ..rig.setup }).await?;
+    let policy = rig.policy("egress: [{ preset: pypi }]").await?;
+    let create = async |on: &Rig, policy: &str| {
+        let settings = Sandbox { image: IMAGE.into(), policy: policy.into(), ..Default::default() };
+        let start = Instant::now();
+        let sandbox = on.client.create_sandbox(&on.name(), settings).await?;
+        let time = on.first_output(start, &sandbox, &ECHO, "!\n").await?;
+        let networked = on.exec(&sandbox, &["cat", "/proc/net/dev"]).await?.contains("eth0");
+        ensure!(networked == on.setup.network, "a sandbox has the wrong network");
+        on.client.stop_sandbox(&sandbox.name).await?;
+        on.rest().await.map(|()| time)
+    };
+    rig.rest().await?;
+    bare.rest().await?;
+    let berth = async || Ok([create(rig, "").await?, create(rig, &policy).await?]);
+    let baseline = async || Ok([create(&bare, "").await?; 2]);
+    let [plain, bound] = Samples::take_several(sized(15, 1), berth, baseline).await?;
+    bare.stop()?;
+    let kind = if rig.setup.spares == 0 { "Cold" } else { "Warm" };
+    Ok(vec![
+        Row::time(
+            &format!("{kind} create with a network"),
+            &plain,
+            Some(Target::RatioAtMost(1.1)),
+        )?,
+        Row::time("The same, with a policy", &bound, None)?,
+    ])
 }
 
 /// The baseline is `runsc exec`.
@@ -69,7 +95,6 @@ pub async fn exec(rig: &Rig) -> Result<Vec<Row>> {
 /// sample the guest changes a file in its root and one in its workspace.
 pub async fn snapshot(rig: &Rig) -> Result<Vec<Row>> {
     let (sandbox, container) = rig.pair().await?;
-    let change = |mark: &str| format!("echo -n {mark} > /mark && echo -n {mark} > /workspace/mark");
     let check = |trees: [PathBuf; 2], mark: &str| {
         trees.iter().try_for_each(|tree| {
             ensure!(fs::read_to_string(tree.join("mark"))? == mark, "{} is stale", tree.display());
@@ -77,16 +102,16 @@ pub async fn snapshot(rig: &Rig) -> Result<Vec<Row>> {
         })
     };
     let berth = async || {
-        let mark = rig.name();
-        rig.exec(&sandbox, &["sh", "-c", &change(&mark)]).await?;
+        let mark = rig.mark(&sandbox).await?;
         let capture = rig.client.create_snapshot(&sandbox.name, &mark, Labels::new());
         let (time, snapshot) = timed(capture).await?;
         let saved = ["saved-roots", "saved-volumes"].map(|area| rig.tree(area, &snapshot.uid));
+        // Its upload would otherwise run during the baseline's turn.
+        rig.client.wait_snapshot_durable(&snapshot.name).await?;
         check(saved, &mark).map(|()| time)
     };
     let baseline = async || {
-        let (mark, saved) = (rig.name(), [rig.place(), rig.place()]);
-        container.exec(&["sh", "-c", &change(&mark)])?;
+        let (mark, saved) = (rig.mark_container(&container)?, [rig.place(), rig.place()]);
         let start = Instant::now();
         output(&mut container.command("pause"))?;
         for (tree, copy) in [&container.root, &container.workspace].into_iter().zip(&saved) {
@@ -100,4 +125,39 @@ pub async fn snapshot(rig: &Rig) -> Result<Vec<Row>> {
     samples.take(40, berth, baseline).await?;
     let target = Some(Target::RatioAtMost(0.6));
     Ok(vec![Row::time("Snapshot a running sandbox's files", &samples, target)?])
+}
+
+/// Until a program has printed from the old files. The baseline is `runsc kill`, `btrfs subvolume
+/// snapshot` twice, `runsc run` and `runsc exec`, and never waits for the old container to go.
+pub async fn roll_back(rig: &Rig) -> Result<Vec<Row>> {
+    const READ: [&str; 3] = ["cat", "/mark", "/workspace/mark"];
+    let (sandbox, container) = rig.pair().await?;
+    let marks = [rig.mark(&sandbox).await?, rig.mark_container(&container)?];
+    let snapshot = rig.client.create_snapshot(&sandbox.name, &rig.name(), Labels::new()).await?;
+    let root = rig.subvolume(Some(&container.root), true)?;
+    let workspace = rig.subvolume(Some(&container.workspace), true)?;
+
+    let berth = async || {
+        rig.mark(&sandbox).await?;
+        rig.rest().await?;
+        let start = Instant::now();
+        rig.client.restore_sandbox(&sandbox.name, &snapshot.name).await?;
+        rig.first_output(start, &sandbox, &READ, &marks[0].repeat(2)).await
+    };
+    let current = RefCell::new(container);
+    let baseline = async || {
+        let new = rig.successor(&current.borrow(), rig.place(), rig.place())?;
+        let old = current.replace(new.clone());
+        rig.mark_container(&old)?;
+        rig.rest().await?;
+        let start = Instant::now();
+        old.kill()?;
+        new.take_files(&root, &workspace)?;
+        new.run()?;
+        new.first_output(start, &READ, &marks[1].repeat(2))
+    };
+    let mut samples = Samples::default();
+    samples.take(15, berth, baseline).await?;
+    let target = Some(Target::RatioAtMost(0.5));
+    Ok(vec![Row::time("Roll back files, to first output", &samples, target)?])
 }

@@ -46,3 +46,26 @@ async fn a_profile_stands_in_for_the_variables_which_win_over_it() {
     user.fails(bare, 1, "(BAD_TOKEN)").await;
     user.ok(&format!("BERTH_PROFILE=good {bare}")).await;
 }
+
+#[tokio::test]
+async fn a_quota_is_changed_a_part_at_a_time_and_keys_have_limits() {
+    let user = User::with_box().await;
+    let token = &user.tenant.mesh.dev.manifest.admin_token;
+    let update = format!("BERTH_ADMIN_TOKEN={token} berth tenant update {}", user.tenant.id);
+    user.ok(&format!("{update} --max-sandboxes 1 --max-cpus 2.5 --max-rate 900")).await;
+    user.ok(&format!("{update} --max-memory 4GiB --max-rate none; {update} --label a=b")).await;
+    let quota = "berth tenant get --json | jq -c '.quota | [.sandboxes, .cpus, .memoryBytes, .requestsPerSecond]'";
+    assert_eq!(user.ok(quota).await, "[1,2.5,\"4294967296\",0]\n");
+    user.fails("berth sandbox create more --image busybox", 1, "(QUOTA_EXCEEDED)").await;
+
+    user.ok("berth key create reader --read-only --expires 30d >reader").await;
+    user.ok("berth key create worker --sandbox box --expires 2999-01-31T12:00:00Z >worker").await;
+    user.ok(
+        "BERTH_TOKEN=$(<reader) berth sandbox list; BERTH_TOKEN=$(<worker) berth exec box -- true",
+    )
+    .await;
+    user.fails("BERTH_TOKEN=$(<reader) berth sandbox stop box", 1, "(NOT_ALLOWED)").await;
+    user.fails("BERTH_TOKEN=$(<worker) berth sandbox list", 1, "(NOT_ALLOWED)").await;
+    assert!(user.ok("berth key list").await.contains("2999-01-31T12:00:00Z"));
+    user.fails("berth key create late --expires tomorrow", 2, "such as 30d").await;
+}

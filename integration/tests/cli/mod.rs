@@ -3,7 +3,12 @@
 mod accounts;
 mod cp;
 mod exec;
+mod lifecycle;
+mod memory;
+mod policy;
+mod ports;
 mod resources;
+mod storage;
 
 use std::{env, fs, path::Path, process::Stdio};
 
@@ -34,9 +39,13 @@ pub struct User {
 
 impl User {
     pub async fn new() -> Self {
+        Self::of(Tenant::new().await)
+    }
+
+    fn of(tenant: Tenant) -> Self {
         let home = TempDir::new().unwrap();
         fs::write(home.path().join("root.tar"), busybox()).unwrap();
-        Self { tenant: Tenant::new().await, home }
+        Self { tenant, home }
     }
 
     async fn with_box() -> Self {

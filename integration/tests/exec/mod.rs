@@ -29,12 +29,12 @@ pub fn random(length: usize) -> Bytes {
     data.into()
 }
 
-fn sh(script: &str) -> Command {
+pub fn sh(script: &str) -> Command {
     command(["sh", "-c", script])
 }
 
 /// Reads output until it ends with `text`, and returns all that was read.
-async fn read_until(execution: &mut Execution, text: &str) -> String {
+pub async fn read_until(execution: &mut Execution, text: &str) -> String {
     let mut seen = String::new();
     while !seen.ends_with(text) {
         match execution.try_next().await.unwrap() {

@@ -4,13 +4,13 @@ use sha2::{Digest, Sha256};
 
 use super::{MIB, random, read_until, sh, with_box};
 use crate::{
-    harness::{Mesh, Tenant, eventually, refused},
+    harness::{Mesh, NO_TIMER, Tenant, eventually, refused},
     images::fixture::{hex, sha256},
 };
 
 #[tokio::test]
 async fn two_hundred_mib_of_output_arrive_exactly_in_flat_memory() {
-    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let tenant = Tenant::on(&Mesh::with(&[NO_TIMER])).await;
     // Less memory than there is output, so a guest that held it all would be ended.
     let resources = Some(Resources { memory_bytes: 128 << 20, ..<_>::default() });
     tenant.try_sandbox("box", Sandbox { resources, ..<_>::default() }).await.unwrap();
@@ -111,7 +111,7 @@ async fn a_reader_that_stops_holds_up_neither_the_process_nor_other_readers() {
 #[tokio::test]
 async fn five_hundred_commands_run_at_once_on_one_connection() {
     // Such a burst would slow the tests beside it.
-    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let tenant = Tenant::on(&Mesh::with(&[NO_TIMER])).await;
     tenant.sandbox("box").await;
     // None can end until all have started.
     let start = |_| tenant.exec("box", Command { stdin: true, ..command(["cat"]) });

@@ -7,13 +7,13 @@ use sha2::{Digest, Sha256};
 use super::fails_with;
 use crate::{
     exec::{MIB, random, with_box},
-    harness::{Mesh, Tenant, eventually, refused},
+    harness::{Mesh, NO_TIMER, Tenant, eventually, refused},
     images::fixture::Layered,
 };
 
 #[tokio::test]
 async fn two_hundred_mib_go_in_and_out_exactly_in_flat_memory() {
-    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let tenant = Tenant::on(&Mesh::with(&[NO_TIMER])).await;
     let resources = Some(Resources { memory_bytes: 128 << 20, ..<_>::default() });
     tenant.try_sandbox("box", Sandbox { resources, ..<_>::default() }).await.unwrap();
     let peaks = || ["gateway", "host-1"].map(|name| tenant.mesh.peak_memory(name));

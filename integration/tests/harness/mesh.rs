@@ -2,21 +2,28 @@ use std::{
     fs,
     path::PathBuf,
     process::Command,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex, PoisonError, Weak},
 };
 
 use berth_client::Client;
-use berth_dev::{DevMesh, Programs};
+use berth_dev::{DevMesh, Member, Programs};
 use rustix::process::{Signal, kill_process};
 use tempfile::TempDir;
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
 
-use super::{eventually, names};
+use super::{Instance, Setting, eventually};
 
 /// The programs that were built beside this test.
 pub fn programs() -> Programs {
     let test = std::env::current_exe().unwrap();
     Programs::in_directory(test.ancestors().nth(2).unwrap())
 }
+
+const SPARES: &str = "BERTH_WARM_SANDBOXES";
+
+static SHARED: Mutex<Weak<Mesh>> = Mutex::new(Weak::new());
 
 /// A `berth dev`, stopped and deleted when the last test lets go of it.
 pub struct Mesh {
@@ -27,21 +34,40 @@ pub struct Mesh {
 impl Mesh {
     /// The mesh that tests share, for those that break nothing in it.
     pub fn shared() -> Arc<Self> {
-        static SHARED: Mutex<Weak<Mesh>> = Mutex::new(Weak::new());
-        let mut shared = SHARED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let mesh = shared.upgrade().unwrap_or_else(|| Self::private(|_| {}));
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mesh =
+            shared.upgrade().unwrap_or_else(|| Self::private(|dev| _ = dev.env_remove(SPARES)));
         *shared = Arc::downgrade(&mesh);
         mesh
     }
 
-    /// A mesh for one test. `adjust` may add arguments and variables to `berth dev`.
+    /// Whether other tests may go on using it.
+    pub(super) fn is_shared(&self) -> bool {
+        std::ptr::eq(SHARED.lock().unwrap_or_else(PoisonError::into_inner).as_ptr(), self)
+    }
+
+    /// A mesh for one test, with this many spares of each kind.
+    pub fn warm(spares: usize) -> Arc<Self> {
+        Self::private(|dev| _ = dev.env(SPARES, spares.to_string()))
+    }
+
+    /// A mesh for one test, with no spares. `adjust` may add arguments and variables to `berth dev`.
     pub fn private(adjust: impl FnOnce(&mut Command)) -> Arc<Self> {
         // Not /tmp, which may be in memory.
         let directory = TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap();
         let dev = DevMesh::start(&programs(), directory.path(), |command| {
-            adjust(command.env("BERTH_POOL_SIZE", "16GiB"));
+            adjust(command.env("BERTH_POOL_SIZE", "16GiB").env(SPARES, "0"));
         });
         Arc::new(Self { dev: dev.unwrap(), _directory: directory })
+    }
+
+    /// Stops all of it, as a shutdown of its machine would, and starts it again with no spares.
+    pub(super) fn restart(&mut self, settings: &[Setting]) {
+        self.dev.stop().unwrap();
+        let started = DevMesh::start(&programs(), &self.dev.directory, |dev| {
+            _ = dev.env(SPARES, "0").envs(settings.iter().copied())
+        });
+        self.dev = started.unwrap();
     }
 
     pub fn endpoint(&self) -> String {
@@ -67,10 +93,29 @@ impl Mesh {
         eventually("a restart", async || self.dev.pid(process).is_ok_and(|new| new != old)).await;
     }
 
-    /// The gVisor instances that exist on the first host, by the names of their cgroups.
-    pub fn instances(&self) -> Vec<String> {
-        let uids = names(&self.host_directory().join("gvisor/instances"));
-        uids.iter().map(|uid| format!("berth-{}", uid.replace('-', ""))).collect()
+    /// Waits until each of Berth's own processes answers.
+    pub async fn await_serving(&self) {
+        for (name, _) in self.dev.manifest.members() {
+            let port = self.dev.dial(name, &Member::Gateway).unwrap();
+            eventually(&format!("{name} serves"), async || {
+                let mut health = HealthClient::new(port.clone());
+                let answer = health.check(HealthCheckRequest::default()).await;
+                answer.is_ok_and(|answer| answer.get_ref().status() == ServingStatus::Serving)
+            })
+            .await;
+        }
+    }
+
+    /// The gVisor instances that exist on the first host, but for the spares that are ready.
+    pub fn instances(&self) -> Vec<Instance> {
+        let all = Instance::all(&self.host_directory());
+        all.into_iter().filter(|instance| instance.spare().is_none()).collect()
+    }
+
+    /// The first host's spares that are `booted`, or `created`.
+    pub fn spares(&self, kind: &str) -> Vec<Instance> {
+        let all = Instance::all(&self.host_directory());
+        all.into_iter().filter(|instance| instance.spare().as_deref() == Some(kind)).collect()
     }
 
     /// The most memory that one of the mesh's processes has ever had resident, in bytes.

@@ -1,18 +1,32 @@
 //! What the tests share: meshes, tenants, a small image, and waiting.
 
+mod bucket;
+mod hosts;
 mod image;
+mod instance;
+mod leaks;
 mod mesh;
+mod shell;
 mod tenant;
 
-use std::{fmt::Debug, path::Path, time::Duration};
+use std::{
+    fmt::Debug,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use berth_api::{Fault, Reason, limits::Labels};
 use berth_client::Items;
 use futures::TryStreamExt;
 
 pub use self::{
+    bucket::{captured, noise, objects_in},
+    hosts::{FAST_TIMER, HOSTS, NO_TIMER, SHORT_LEASE, Setting, other_host, went_back},
     image::busybox,
+    instance::{Instance, processes_whose},
+    leaks::Leaks,
     mesh::{Mesh, programs},
+    shell::Shell,
     tenant::Tenant,
 };
 
@@ -25,7 +39,26 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("never happened: {what}"));
+    in_time(what, wait).await;
+}
+
+/// Waits until `find` finds nothing, and fails the test with what it last found if it never does.
+pub async fn eventually_none<T: Debug>(what: &str, mut find: impl FnMut() -> Vec<T>) {
+    eventually_empty(what, async || find()).await;
+}
+
+/// The same, for a search that has to wait.
+pub async fn eventually_empty<T: Debug>(what: &str, mut find: impl AsyncFnMut() -> Vec<T>) {
+    let start = Instant::now();
+    while let found @ [_, ..] = find().await.as_slice() {
+        assert!(start.elapsed() < PATIENCE, "{what}: {found:#?}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// Fails the test if `work` never ends.
+pub async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("never happened: {what}"))
 }
 
 /// Asserts that a call failed for `reason`, with a message that mentions `cause`.
@@ -52,4 +85,8 @@ pub async fn all<T>(items: Items<T>) -> Vec<T> {
 
 pub fn labels(pairs: &[(&str, &str)]) -> Labels {
     pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+}
+
+pub fn seconds(seconds: i64) -> Option<prost_types::Duration> {
+    Some(prost_types::Duration { seconds, nanos: 0 })
 }

@@ -7,13 +7,21 @@ use std::{
         Arc,
         atomic::{AtomicU32, Ordering},
     },
+    thread,
+    time::Duration,
 };
 
-use berth_api::{Fault, policy::v1 as policy, scheduler::v1::Sandbox};
-use berth_client::{Client, Outcome, Source, command};
-use tokio::process::Command;
+use berth_api::{
+    Fault,
+    policy::v1 as policy,
+    scheduler::v1::{ForkSandboxResponse, Sandbox, sandbox::State},
+    snapshot::v1::Snapshot,
+};
+use berth_client::{Client, Memory, Outcome, Source, command};
+use futures::TryStreamExt;
+use tokio::{process::Command, runtime::Runtime};
 
-use super::{Mesh, all, busybox, eventually, names, programs};
+use super::{Instance, Mesh, Setting, all, busybox, eventually, eventually_none, names, programs};
 
 /// A new tenant that has the image `busybox`. It is also that tenant's client.
 pub struct Tenant {
@@ -22,6 +30,8 @@ pub struct Tenant {
     pub token: String,
     pub mesh: Arc<Mesh>,
     client: Client,
+    /// Its mesh may outlast its test.
+    tidy: bool,
 }
 
 impl Deref for Tenant {
@@ -32,7 +42,33 @@ impl Deref for Tenant {
     }
 }
 
+/// Even idle sandboxes use CPU, and those of every finished test together would starve the rest.
+impl Drop for Tenant {
+    fn drop(&mut self) {
+        if !self.tidy {
+            return;
+        }
+        // A test's own runtime cannot be blocked on, and the client's connection belongs to it.
+        let clear = || async {
+            let client = Client::new(self.mesh.endpoint(), &self.token)?;
+            let mut sandboxes = client.list_sandboxes(<_>::default());
+            while let Some(sandbox) = sandboxes.try_next().await? {
+                client.delete_sandbox(&sandbox.name, false).await.ok();
+            }
+            Ok::<_, Fault>(())
+        };
+        // It fails if the test has deleted the tenant or its key.
+        thread::scope(|scope| _ = scope.spawn(|| Runtime::new().unwrap().block_on(clear()).ok()));
+    }
+}
+
 impl Tenant {
+    /// As an inner port knows it.
+    pub fn caller(&self) -> berth_service::Caller {
+        let uid = berth_service::uid::TenantUid::parse(&self.uid).unwrap();
+        berth_service::Caller::Tenant(berth_service::Tenant::new(uid, &self.id))
+    }
+
     pub async fn new() -> Self {
         Self::on(&Mesh::shared()).await
     }
@@ -44,10 +80,33 @@ impl Tenant {
     pub async fn with(mesh: &Arc<Mesh>, settings: policy::Tenant) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(1);
         let id = format!("test-{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        Self::named(mesh, &id, settings).await
+    }
+
+    pub async fn named(mesh: &Arc<Mesh>, id: &str, settings: policy::Tenant) -> Self {
+        let id = id.to_owned();
         let made = mesh.admin().create_tenant(&id, settings).await.unwrap();
         let client = Client::new(mesh.endpoint(), &made.token).unwrap();
         client.import_image("busybox", Source::bytes(busybox()), <_>::default()).await.unwrap();
-        Self { id, uid: made.tenant.unwrap().uid, token: made.token, mesh: mesh.clone(), client }
+        Self {
+            id,
+            uid: made.tenant.unwrap().uid,
+            token: made.token,
+            mesh: mesh.clone(),
+            client,
+            tidy: mesh.is_shared(),
+        }
+    }
+
+    /// Has its sandboxes deleted when its test ends, as on the shared mesh.
+    pub fn tidy(mut self) -> Self {
+        self.tidy = true;
+        self
+    }
+
+    pub fn retrying_for(mut self, patience: Duration) -> Self {
+        self.client = self.client.with_retry_for(patience);
+        self
     }
 
     /// Makes a sandbox from `busybox`, with the defaults.
@@ -69,6 +128,55 @@ impl Tenant {
         let outcome = self.try_sh(sandbox, script).await.unwrap();
         assert_eq!(outcome.exit.code, 0, "{script}: {}", String::from_utf8_lossy(&outcome.stderr));
         String::from_utf8_lossy(&outcome.stdout).trim_end_matches('\n').into()
+    }
+
+    /// Takes a snapshot of a sandbox, with its memory.
+    pub async fn save_memory(&self, sandbox: &str, id: &str) -> Result<Snapshot, Fault> {
+        self.create_memory_snapshot(&format!("sandboxes/{sandbox}"), id, <_>::default()).await
+    }
+
+    /// Makes one child that has the processes of `source`.
+    pub async fn fork_live(&self, source: &str, id: &str) -> Result<ForkSandboxResponse, Fault> {
+        self.fork_sandbox_with(source, id, 0, <_>::default(), Memory::Required).await
+    }
+
+    pub async fn state_of(&self, sandbox: &str) -> State {
+        self.get_sandbox(sandbox).await.unwrap().state()
+    }
+
+    /// Waits for a state by polling, which must wake nothing and keep nothing awake.
+    pub async fn poll_until(&self, sandbox: &str, state: State) {
+        let what = format!("{sandbox} is {state:?}");
+        eventually(&what, async || self.state_of(sandbox).await == state).await;
+    }
+
+    /// The id and the cause in a sandbox's /run/berth/incarnation. Asking wakes it.
+    pub async fn incarnation(&self, sandbox: &str) -> (String, String) {
+        let line = self.sh(sandbox, "cat /run/berth/incarnation").await;
+        let (id, cause) = line.split_once(' ').unwrap();
+        (id.into(), cause.into())
+    }
+
+    /// The first host's instances for one of this tenant's sandboxes.
+    pub fn instances_of(&self, sandbox: &str) -> Vec<Instance> {
+        let whose = Some((self.uid.clone(), sandbox.to_owned()));
+        self.mesh.instances().into_iter().filter(|instance| instance.serves() == whose).collect()
+    }
+
+    /// The instance that runs a sandbox, once those of its earlier runs are gone.
+    pub async fn instance_of(&self, sandbox: &str) -> Instance {
+        eventually("it has one instance", async || self.instances_of(sandbox).len() == 1).await;
+        self.instances_of(sandbox).remove(0)
+    }
+
+    /// Stops this tenant's private mesh, and starts it again.
+    pub fn restart_mesh(&mut self) {
+        self.restart_mesh_with(&[]);
+    }
+
+    pub fn restart_mesh_with(&mut self, settings: &[Setting]) {
+        Arc::get_mut(&mut self.mesh).expect("nothing else has the mesh").restart(settings);
+        self.client = Client::new(self.mesh.endpoint(), &self.token).unwrap();
     }
 
     /// The regular files in an export of a volume or snapshot.
@@ -94,7 +202,9 @@ impl Tenant {
         let count = |area: String| (names(&self.pool().join(&area)).len(), area);
         let found = || names(&self.pool()).into_iter().map(count).filter(|(trees, _)| *trees > 0);
         let wanted = || expected.iter().map(|&(area, trees)| (trees, area.to_owned()));
-        eventually(&format!("the pool has {expected:?}"), async || found().eq(wanted())).await;
+        let other =
+            || if found().eq(wanted()) { Vec::new() } else { vec![Vec::from_iter(found())] };
+        eventually_none(&format!("the pool should have {expected:?}, and has"), other).await;
     }
 
     /// The `berth` command, set up for this tenant.

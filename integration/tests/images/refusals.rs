@@ -19,7 +19,8 @@ async fn all_are_refused(reason: Reason, archives: &[(Bytes, &str)]) {
 
 async fn nothing_is_left(tenant: &Tenant) {
     let images: Vec<_> = tenant.list_images(<_>::default()).try_collect().await.unwrap();
-    assert_eq!(images, [tenant.get_image("busybox").await.unwrap()]);
+    let uids = Vec::from_iter(images.into_iter().map(|image| image.uid));
+    assert_eq!(uids, [tenant.get_image("busybox").await.unwrap().uid]);
     tenant.import("bad", Tar::new().file("fine", "").finish()).await.unwrap();
 }
 

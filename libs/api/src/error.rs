@@ -4,6 +4,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fmt::Display,
+    time::Duration,
 };
 
 use tonic::{Code, Status};
@@ -12,6 +13,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 use crate::name::Kind;
 
 const DOMAIN: &str = "berth";
+const RETRY_AFTER: &str = "retry_after_ms";
 
 macro_rules! reasons {
     ($($(#[$doc:meta])* $variant:ident = $text:literal, $code:ident;)*) => {
@@ -41,7 +43,7 @@ macro_rules! reasons {
 }
 
 reasons! {
-    /// The token is missing, malformed, unknown or revoked.
+    /// The token is missing, malformed, unknown, expired or revoked.
     BadToken = "BAD_TOKEN", Unauthenticated;
     /// The token is good, but not for this call.
     NotAllowed = "NOT_ALLOWED", PermissionDenied;
@@ -65,8 +67,24 @@ reasons! {
     VolumeInUse = "VOLUME_IN_USE", FailedPrecondition;
     /// The host lacks files that the database says it has.
     FilesMissing = "FILES_MISSING", DataLoss;
+    /// The metadata's `host` is lost, and what it held cannot be had elsewhere.
+    HostLost = "HOST_LOST", FailedPrecondition;
+    /// The call needs something in the object store that is not there and cannot be put there.
+    NotDurable = "NOT_DURABLE", FailedPrecondition;
+    /// The object store is down, full, too slow or refuses its credentials.
+    StoreFailed = "STORE_FAILED", FailedPrecondition;
+    /// Something in the object store is missing or fails its check.
+    DataDamaged = "DATA_DAMAGED", DataLoss;
     /// The sandbox is not running.
     SandboxNotRunning = "SANDBOX_NOT_RUNNING", FailedPrecondition;
+    /// The sandbox was paused during the call, or is paused and the call does not wake it.
+    SandboxPaused = "SANDBOX_PAUSED", FailedPrecondition;
+    /// The sandbox's memory could not be saved, and it runs on.
+    SaveFailed = "SAVE_FAILED", FailedPrecondition;
+    /// Saved memory cannot be brought back. The same call with `files_only` does without it.
+    MemoryUnusable = "MEMORY_UNUSABLE", FailedPrecondition;
+    /// The events after the cursor are no longer all kept.
+    CursorExpired = "CURSOR_EXPIRED", OutOfRange;
     /// The sandbox passed its memory limit during the call.
     OutOfMemory = "OUT_OF_MEMORY", ResourceExhausted;
     /// The runtime or the guest agent could not start the sandbox.
@@ -107,6 +125,30 @@ reasons! {
     FileExists = "FILE_EXISTS", AlreadyExists;
     /// The filesystem refused, with the metadata's `errno`.
     FileError = "FILE_ERROR", FailedPrecondition;
+    /// A sandbox still has the policy.
+    PolicyInUse = "POLICY_IN_USE", FailedPrecondition;
+    /// The mesh's operator has not set this up.
+    NotConfigured = "NOT_CONFIGURED", FailedPrecondition;
+    /// The tenant has all that the metadata's `quota` allows.
+    QuotaExceeded = "QUOTA_EXCEEDED", ResourceExhausted;
+    /// The call was not made. Make it again after the metadata's `retry_after_ms`.
+    RateLimited = "RATE_LIMITED", ResourceExhausted;
+    /// Nothing listens on that port in the sandbox.
+    PortClosed = "PORT_CLOSED", FailedPrecondition;
+    /// The store has no such bucket.
+    BucketNotFound = "BUCKET_NOT_FOUND", FailedPrecondition;
+    /// The store refused the mount's credentials, or wants some.
+    BucketDenied = "BUCKET_DENIED", FailedPrecondition;
+    /// The store cannot be reached, or answered wrongly.
+    BucketUnavailable = "BUCKET_UNAVAILABLE", FailedPrecondition;
+    /// The mount's endpoint has an address that tenants may not reach.
+    EndpointRefused = "ENDPOINT_REFUSED", FailedPrecondition;
+    /// The bucket can be read, and a driver could not mount it.
+    MountFailed = "MOUNT_FAILED", FailedPrecondition;
+    /// A sandbox still has the mount.
+    MountInUse = "MOUNT_IN_USE", FailedPrecondition;
+    /// The stop or deletion is done, but a file that was written to a mount is not in its bucket.
+    WriteNotStored = "WRITE_NOT_STORED", DataLoss;
     /// A part of Berth did not answer. Retry with the same request id.
     Unavailable = "UNAVAILABLE", Unavailable;
     /// The deadline passed. The work may still finish: retry with the same request id.
@@ -116,6 +158,11 @@ reasons! {
 }
 
 impl Reason {
+    /// The inverse of [`Self::as_str`].
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|reason| reason.as_str() == text)
+    }
+
     /// Whether the work may have been done, or may succeed unchanged on another try.
     pub fn is_transient(self) -> bool {
         matches!(self, Self::Unavailable | Self::DeadlineExceeded)
@@ -141,6 +188,16 @@ impl Fault {
     pub fn with(mut self, key: &str, value: impl Display) -> Self {
         self.metadata.insert(key.to_owned(), value.to_string());
         self
+    }
+
+    /// Says when another try may succeed, here and in a `google.rpc.RetryInfo`.
+    #[must_use]
+    pub fn retry_after(self, delay: Duration) -> Self {
+        self.with(RETRY_AFTER, delay.as_micros().div_ceil(1000))
+    }
+
+    pub fn retry_delay(&self) -> Option<Duration> {
+        self.metadata.get(RETRY_AFTER)?.parse().ok().map(Duration::from_millis)
     }
 
     pub fn invalid(field: &str, problem: impl Display) -> Self {
@@ -169,8 +226,12 @@ impl Fault {
 
 impl From<Fault> for Status {
     fn from(fault: Fault) -> Self {
+        let delay = fault.retry_delay();
         let metadata: HashMap<_, _> = fault.metadata.into_iter().collect();
-        let details = ErrorDetails::with_error_info(fault.reason.as_str(), DOMAIN, metadata);
+        let mut details = ErrorDetails::with_error_info(fault.reason.as_str(), DOMAIN, metadata);
+        if delay.is_some() {
+            details.set_retry_info(delay);
+        }
         Status::with_error_details(fault.reason.code(), fault.message, details)
     }
 }
@@ -179,8 +240,7 @@ impl From<Status> for Fault {
     fn from(status: Status) -> Self {
         let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN);
         let known = info.and_then(|info| {
-            let reason = Reason::ALL.iter().find(|reason| reason.as_str() == info.reason)?;
-            Some((*reason, info.metadata.into_iter().collect()))
+            Some((Reason::parse(&info.reason)?, info.metadata.into_iter().collect()))
         });
         if let Some((reason, metadata)) = known {
             return Self { reason, message: status.message().to_owned(), metadata };

@@ -1,5 +1,7 @@
 //! The contracts in `proto/` as Rust, with the errors, names and limits that go with them.
 
+mod carried;
+mod driver;
 mod error;
 pub mod limits;
 pub mod name;
@@ -21,7 +23,7 @@ macro_rules! packages {
     )*};
 }
 
-packages!(common, file, guest, mesh, policy, process, scheduler, snapshot, volume);
+packages!(common, file, guest, mesh, mount, policy, port, process, scheduler, snapshot, volume);
 
 /// Keeps the messages that carry a credential out of logs.
 macro_rules! redacted {
@@ -35,7 +37,13 @@ macro_rules! redacted {
 }
 
 redacted!(
+    mesh::v1::Grant,
+    mesh::v1::MountGrant,
+    mesh::v1::StoreAccess,
+    mesh::v1::UnlockMountResponse,
     policy::v1::CreateKeyResponse,
+    policy::v1::CreatePreviewResponse,
     policy::v1::CreateTenantResponse,
+    policy::v1::SetSecretRequest,
     snapshot::v1::RegistrySource
 );

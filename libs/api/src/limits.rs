@@ -1,8 +1,8 @@
 //! Limits that both ends of a call must know, and the checks for them. `docs/limits.md` lists all.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
-use crate::Fault;
+use crate::{Fault, common::v1::Resources};
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
@@ -29,10 +29,22 @@ const LABELS: usize = 64;
 const LABEL_KEY_BYTES: usize = 128;
 const LABEL_VALUE_BYTES: usize = 256;
 const ENV_BYTES: usize = 128 << 10;
+const PERIODS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(365 * 24);
 const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
 
 pub type Labels = BTreeMap<String, String>;
+
+/// What a sandbox gets on a host with `cores`, unless it asks for something else.
+pub fn default_resources(cores: u32) -> Resources {
+    Resources {
+        cpus: cores.min(2).into(),
+        memory_bytes: 2 * GIB,
+        max_processes: 1024,
+        disk_bytes: 10 * GIB,
+        scratch_bytes: 4 * GIB,
+    }
+}
 
 pub fn check_labels(labels: &Labels) -> Result<(), Fault> {
     let refuse = |problem: String| Err(Fault::invalid("labels", problem));
@@ -94,6 +106,18 @@ pub fn size(
     }
     let (least, most) = (allowed.start() / MIB, allowed.end() / TIB);
     Err(Fault::invalid(field, format!("{bytes} bytes is not between {least} MiB and {most} TiB")))
+}
+
+/// A length of time from a second to a year, where zero means none.
+pub fn period(
+    field: &str,
+    asked: Option<prost_types::Duration>,
+) -> Result<Option<Duration>, Fault> {
+    match asked.map(Duration::try_from) {
+        None | Some(Ok(Duration::ZERO)) => Ok(None),
+        Some(Ok(period)) if PERIODS.contains(&period) => Ok(Some(period)),
+        Some(_) => Err(Fault::invalid(field, "must be from 1 second to 365 days")),
+    }
 }
 
 /// How many items a page holds when the caller asked for `requested`.

@@ -15,6 +15,10 @@ pub enum Kind {
     Sandbox,
     Snapshot,
     Host,
+    Policy,
+    Secret,
+    Preview,
+    Mount,
 }
 
 impl Kind {
@@ -31,6 +35,10 @@ impl Kind {
             Self::Sandbox => ("sandbox", "sandboxes"),
             Self::Snapshot => ("snapshot", "snapshots"),
             Self::Host => ("host", "hosts"),
+            Self::Policy => ("policy", "policies"),
+            Self::Secret => ("secret", "secrets"),
+            Self::Preview => ("preview", "previews"),
+            Self::Mount => ("mount", "mounts"),
         }
     }
 }

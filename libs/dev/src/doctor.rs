@@ -2,12 +2,14 @@
 
 use std::{fs, path::Path, process::Command};
 
+use berth_api::common::v1::MountDriver;
 use serde::Serialize;
 
 use crate::programs::{self, CONTROL_SERVICES, Programs};
 
 /// The first with btrfs's simple quotas.
 const OLDEST_KERNEL: (u32, u32) = (6, 7);
+const BUILD: &str = "build them with `cargo build --release`";
 const SETUP: &str = "run `make setup`";
 
 #[derive(Debug, Serialize)]
@@ -16,6 +18,8 @@ pub struct Finding {
     pub found: String,
     /// What to do, if the check failed.
     pub remedy: Option<String>,
+    /// No mesh runs without it. The rest is needed only by sandboxes that have a policy or a mount.
+    pub essential: bool,
 }
 
 /// What was found, whether or not it will do.
@@ -33,14 +37,32 @@ pub fn examine(programs: &Programs) -> Vec<Finding> {
         ("runsc", berth_gvisor::version(&Programs::runsc()).map_err(|error| error.to_string()), package("-t bookworm-backports runsc")),
         ("postgres", postgres(), package("postgresql")),
         ("redis", installed("redis-server"), package("redis-server")),
-        ("services", services(programs), "build them with `cargo build --release`".into()),
+        ("services", services(programs), BUILD.into()),
         ("guest agent", exists(&programs.guest_agent()), SETUP.into()),
     ];
-    let finding = |(check, outcome, remedy): (_, Outcome, _)| match outcome {
-        Ok(found) => Finding { check, found, remedy: None },
-        Err(found) => Finding { check, found, remedy: Some(remedy) },
+    let optional = [
+        ("nft", installed("nft"), package("nftables")),
+        ("ip", installed("ip"), package("iproute2")),
+        (
+            "fuse",
+            exists(Path::new("/dev/fuse")),
+            "`modprobe fuse`; in a container, give it that device".into(),
+        ),
+        ("egress proxy", exists(&programs.egress_proxy()), BUILD.into()),
+        ("scope filter", exists(&programs.scope_filter()), BUILD.into()),
+        ("mount helper", exists(&programs.mount_helper()), BUILD.into()),
+        (
+            "mount drivers",
+            drivers(programs),
+            format!("{SETUP}, and put target/tools/bin on the PATH"),
+        ),
+    ];
+    let finding = |(check, outcome, remedy): (_, Outcome, _), essential| match outcome {
+        Ok(found) => Finding { check, found, remedy: None, essential },
+        Err(found) => Finding { check, found, remedy: Some(remedy), essential },
     };
-    checks.into_iter().map(finding).collect()
+    let essential = checks.into_iter().map(|check| finding(check, true));
+    essential.chain(optional.map(|check| finding(check, false))).collect()
 }
 
 fn judge(good: bool, found: String) -> Outcome {
@@ -89,6 +111,18 @@ fn exists(path: &Path) -> Outcome {
 
 fn installed(program: &str) -> Outcome {
     exists(&programs::on_path(program).ok_or_else(|| format!("{program} is not on the PATH"))?)
+}
+
+fn drivers(programs: &Programs) -> Outcome {
+    let live = [MountDriver::Gcsfuse, MountDriver::Rclone, MountDriver::S3fs];
+    let found = berth_mounts::Programs::find(programs.mount_helper(), &live, None);
+    let names =
+        Vec::from_iter(live.iter().filter(|&&it| found.of(it).is_some()).map(ToString::to_string));
+    if names.is_empty() {
+        Err("none that is recent enough is on the PATH".into())
+    } else {
+        Ok(names.join(", "))
+    }
 }
 
 fn postgres() -> Outcome {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use berth_client::Client;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Manifest, Programs};
+use crate::{Manifest, Member, Peer, Programs, outage};
 
 /// Stops its mesh when dropped. The directory stays.
 pub struct DevMesh {
@@ -50,10 +50,30 @@ impl DevMesh {
         Ok(Client::new(self.manifest.url("gateway"), &self.manifest.token)?)
     }
 
+    /// See [`Manifest::dial`].
+    pub fn dial(&self, name: &str, caller: &Member) -> Result<Peer> {
+        self.manifest.dial(name, caller)
+    }
+
     /// The current process of one of the manifest's names.
     pub fn pid(&self, name: &str) -> Result<Pid> {
-        let text = fs::read_to_string(self.directory.join("run").join(format!("{name}.pid")))?;
+        let text = fs::read_to_string(outage::pid_file(&self.directory, name))?;
         Pid::from_raw(text.trim().parse()?).context("no process has that id")
+    }
+
+    /// See [`crate::take_down`].
+    pub fn take_down(&self, name: &str) -> Result<()> {
+        outage::take_down(&self.directory, name)
+    }
+
+    /// See [`crate::bring_up`].
+    pub fn bring_up(&self, name: &str) -> Result<()> {
+        outage::bring_up(&self.directory, name)
+    }
+
+    /// See [`crate::destroy_host`].
+    pub fn destroy_host(&self, name: &str) -> Result<()> {
+        outage::destroy_host(&self.directory, name)
     }
 
     /// Like dropping it, but says whether all was taken down.

@@ -4,24 +4,36 @@
 //! env               `export` lines for clients; it exists while the mesh is ready
 //! mesh.json         where each process listens, and the secrets; see `Manifest`
 //! run/NAME.pid      each process's id
+//! run/NAME.down     while it exists, that process is kept down
 //! logs/NAME.log     each process's output
+//! tls/NAME/         each process's certificate, from the authority in tls/authority/
 //! postgres/         the database
+//! objects/          the object store, unless BERTH_OBJECT_STORE names another
 //! hosts/host-N/     all of one host's state
 //! ```
 
+mod authority;
+mod certificates;
 mod doctor;
+mod environment;
 mod handle;
+mod host;
 mod manifest;
 mod mesh;
+mod outage;
 mod postgres;
 mod programs;
 mod ready;
 mod supervise;
 
+pub use berth_service::{Member, Peer};
+
 pub use self::{
+    authority::{Authority, Issued, keep_renewed},
     doctor::{Finding, examine},
     handle::DevMesh,
     manifest::{Listener, Manifest},
     mesh::run,
+    outage::{bring_up, destroy_host, take_down},
     programs::Programs,
 };

@@ -14,9 +14,9 @@ use tokio::{
 };
 
 use crate::{
-    Manifest, Programs, doctor,
+    Manifest, Programs, certificates, doctor, environment, host, keep_renewed,
     manifest::write_private,
-    postgres,
+    outage, postgres,
     programs::CONTROL_SERVICES,
     ready,
     supervise::{self, Supervised},
@@ -25,15 +25,21 @@ use crate::{
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Runs a mesh in `directory` until SIGINT, SIGTERM or SIGHUP. It has at least `hosts` hosts, and
-/// all that it had before, since those hold data.
-pub async fn run(directory: &Path, hosts: u16) -> Result<()> {
+/// all that it had before, since those hold data. Each service runs `replicas` times.
+pub async fn run(directory: &Path, hosts: u16, replicas: u16) -> Result<()> {
     let programs = Programs::beside_this_one()?;
-    let findings = doctor::examine(&programs).into_iter();
-    let lacks: Vec<_> = findings
-        .filter_map(|f| Some(format!("\n  {}: {}; {}", f.check, f.found, f.remedy?)))
-        .collect();
-    if !lacks.is_empty() {
-        bail!("this machine cannot run a mesh yet:{}", lacks.concat());
+    let findings = doctor::examine(&programs);
+    let lacks = |essential| -> String {
+        let chosen = findings.iter().filter(|f| f.essential == essential);
+        chosen
+            .filter_map(|f| Some(format!("\n  {}: {}; {}", f.check, f.found, f.remedy.as_ref()?)))
+            .collect()
+    };
+    if !lacks(true).is_empty() {
+        bail!("this machine cannot run a mesh yet:{}", lacks(true));
+    }
+    if !lacks(false).is_empty() {
+        eprintln!("sandboxes with a policy cannot run on this machine yet:{}", lacks(false));
     }
     for part in ["run", "logs"] {
         let path = directory.join(part);
@@ -49,8 +55,13 @@ pub async fn run(directory: &Path, hosts: u16) -> Result<()> {
     let mut manifest = Manifest::load(&directory)?.unwrap_or_else(Manifest::new);
     let hosts = manifest.hosts().count().max(hosts.into());
     let hosts: Vec<_> = (1..=hosts).map(|number| format!("host-{number}")).collect();
+    let further: Vec<_> = (2..=replicas)
+        .flat_map(|number| CONTROL_SERVICES.map(|service| format!("{service}-{number}")))
+        .collect();
     let names = ["postgres", "redis"].into_iter().chain(CONTROL_SERVICES);
-    manifest.assign_ports(names.chain(hosts.iter().map(String::as_str)))?;
+    manifest.assign_ports(names.chain(further.iter().chain(&hosts).map(String::as_str)))?;
+    manifest.tls = certificates::begin(&directory)?;
+    certificates::issue(&manifest)?;
     manifest.save(&directory)?;
 
     let (mut interrupt, mut terminate, mut hang_up) = (
@@ -64,7 +75,7 @@ pub async fn run(directory: &Path, hosts: u16) -> Result<()> {
     let serve = async {
         let started = tokio::time::timeout(START_TIMEOUT, mesh.start()).await;
         started.context("the mesh did not come up; see the logs in its directory")??;
-        std::future::pending().await
+        keep_renewed(certificates::LIFETIME, || certificates::issue(&mesh.manifest)).await
     };
     let result = tokio::select! {
         failed = serve => failed,
@@ -91,14 +102,16 @@ impl Mesh {
         self.stores.push(self.supervise("postgres", postgres));
         self.stores.push(self.supervise("redis", self.redis()?));
         ready::database(&self.directory).await;
-        for name in CONTROL_SERVICES {
-            self.services.push(self.supervise(name, self.control_service(name)));
+        for service in CONTROL_SERVICES {
+            for name in self.manifest.replicas(service) {
+                self.services.push(self.supervise(name, self.control_service(service, name)));
+            }
         }
         for name in self.manifest.hosts() {
             self.services.push(self.supervise(name, self.host_agent(name)));
         }
 
-        self.manifest.token = ready::mesh(&self.manifest).await?;
+        self.manifest.token = ready::mesh(&self.directory, &self.manifest).await?;
         self.manifest.save(&self.directory)?;
         let (path, endpoint) = (self.directory.join("env"), self.manifest.url("gateway"));
         let Manifest { token, admin_token, .. } = &self.manifest;
@@ -118,11 +131,8 @@ impl Mesh {
         futures::future::join_all(self.services.into_iter().map(Supervised::stop)).await;
         futures::future::join_all(self.stores.into_iter().map(Supervised::stop)).await;
         let release = |name| {
-            let data_dir = self.directory.join("hosts").join(name);
-            berth_gvisor::instances(&data_dir)?
-                .iter()
-                .try_for_each(|instance| instance.destroy())?;
-            berth_pool::unmount(&data_dir).with_context(|| format!("cannot release {name}"))
+            host::release(&host::directory(&self.directory, name))
+                .with_context(|| format!("cannot release {name}"))
         };
         // Every host is released, whatever happens to the others.
         let released: Vec<_> = self.manifest.hosts().map(release).collect();
@@ -148,16 +158,29 @@ impl Mesh {
     }
 
     /// Each process gets only the secrets that it needs.
-    fn control_service(&self, name: &str) -> Command {
-        let mut command = self.member(name, name);
-        if name != "gateway" {
+    fn control_service(&self, service: &str, name: &str) -> Command {
+        let mut command = self.member(service, name);
+        if service != "gateway" {
             command.env("BERTH_DATABASE_URL", self.manifest.database_url());
         }
-        if matches!(name, "gateway" | "policy" | "scheduler") {
+        if matches!(service, "gateway" | "policy" | "scheduler") {
             command.env("BERTH_REDIS_URL", self.manifest.redis_url());
         }
-        if name == "policy" {
+        if service == "snapshot" {
+            environment::give_store(&mut command, &self.directory);
+            environment::give_master_keys(&mut command, &self.manifest);
+        }
+        if service == "data-mount" {
+            environment::give_store(&mut command, &self.directory);
+            environment::give_listeners(&mut command, &self.manifest);
+        }
+        if service == "policy" {
             command.env("BERTH_ADMIN_TOKEN", &self.manifest.admin_token);
+            environment::give_master_keys(&mut command, &self.manifest);
+            environment::give_preview_url(&mut command, &self.manifest);
+        }
+        if service == "gateway" {
+            command.env("BERTH_PREVIEW_LISTEN", self.manifest.previews[name].to_string());
         }
         command
     }
@@ -167,7 +190,10 @@ impl Mesh {
         command
             .args(["--name", name])
             .arg("--data-dir")
-            .arg(self.directory.join("hosts").join(name));
+            .arg(host::directory(&self.directory, name));
+        environment::give_store(&mut command, &self.directory);
+        environment::give_labels(&mut command, name);
+        environment::give_listeners(&mut command, &self.manifest);
         command.arg("--guest-agent").arg(self.programs.guest_agent());
         if std::env::var_os("BERTH_REGISTRY_ALLOW_PRIVATE").is_none() {
             command.arg("--registry-allow-private=127.0.0.0/8,::1");
@@ -180,18 +206,14 @@ impl Mesh {
         let listener = self.manifest.processes[name];
         command.arg(format!("--listen={}", listener.address));
         command.args(listener.metrics.map(|address| format!("--metrics-listen={address}")));
-        for peer in ["policy", "scheduler", "volume", "snapshot"] {
-            command.arg(format!("--{peer}-url={}", self.manifest.url(peer)));
+        for peer in ["policy", "scheduler", "volume", "snapshot", "data-mount"] {
+            command.arg(format!("--{peer}-url={}", self.manifest.urls(peer)));
         }
-        command.env("BERTH_MESH_TOKEN", &self.manifest.mesh_token);
+        command.envs([self.manifest.credentials(name)]);
         command
     }
 }
 
 fn remove_env(directory: &Path) -> Result<()> {
-    let path = directory.join("env");
-    if path.exists() {
-        fs::remove_file(path)?;
-    }
-    Ok(())
+    outage::remove_if_there(&directory.join("env"))
 }

@@ -32,7 +32,8 @@ pub(crate) async fn prepare(directory: &Path, manifest: &Manifest) -> Result<Com
         "-p",
         &address.port().to_string(),
     ]);
-    command.args(["-c", "unix_socket_directories=", "-c", "max_connections=300"]);
+    let connections = format!("max_connections={}", 300 * manifest.replicas("scheduler").count());
+    command.args(["-c", "unix_socket_directories=", "-c", &connections]);
     Ok(command)
 }
 

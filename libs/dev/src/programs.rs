@@ -5,8 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) const CONTROL_SERVICES: [&str; 5] =
-    ["policy", "scheduler", "volume", "snapshot", "gateway"];
+pub(crate) const CONTROL_SERVICES: [&str; 6] =
+    ["policy", "scheduler", "volume", "snapshot", "data-mount", "gateway"];
 
 /// Berth's own programs stand side by side, in a build directory or an installed `bin`.
 #[derive(Clone, Debug)]
@@ -34,6 +34,18 @@ impl Programs {
     pub fn guest_agent(&self) -> PathBuf {
         let usual = || self.directory.with_file_name("libexec").join("berth-guest-agent");
         env::var_os("BERTH_GUEST_AGENT").map_or_else(usual, PathBuf::from)
+    }
+
+    pub fn egress_proxy(&self) -> PathBuf {
+        env::var_os("BERTH_EGRESS_PROXY").map_or_else(|| self.service("egress"), PathBuf::from)
+    }
+
+    pub fn scope_filter(&self) -> PathBuf {
+        env::var_os("BERTH_SCOPE_FILTER").map_or_else(|| self.service("scope"), PathBuf::from)
+    }
+
+    pub fn mount_helper(&self) -> PathBuf {
+        env::var_os("BERTH_MOUNT_HELPER").map_or_else(|| self.service("mount"), PathBuf::from)
     }
 
     pub fn runsc() -> PathBuf {

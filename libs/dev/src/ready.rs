@@ -1,15 +1,14 @@
 //! Waits until a starting mesh works, and gives it its tenant.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::Result;
-use berth_api::{Reason, scheduler::v1::host::State};
+use berth_api::{Reason, name::id_of, scheduler::v1::host::State};
 use berth_client::Client;
 use futures::TryStreamExt;
-use tonic::transport::Endpoint;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::{Manifest, programs::CONTROL_SERVICES};
+use crate::{Manifest, Member, outage, programs::CONTROL_SERVICES};
 
 const TENANT: &str = "dev";
 const POLL: Duration = Duration::from_millis(25);
@@ -20,7 +19,7 @@ async fn until(mut condition: impl AsyncFnMut() -> bool) {
     }
 }
 
-pub(crate) async fn database(directory: &std::path::Path) {
+pub(crate) async fn database(directory: &Path) {
     // Postgres writes its status on the last line of this file.
     let status = directory.join("postgres/postmaster.pid");
     until(async || {
@@ -29,18 +28,23 @@ pub(crate) async fn database(directory: &std::path::Path) {
     .await;
 }
 
-/// Returns a token of the tenant `dev`.
-pub(crate) async fn mesh(manifest: &Manifest) -> Result<String> {
-    for service in CONTROL_SERVICES {
-        let mut health =
-            HealthClient::new(Endpoint::try_from(manifest.url(service))?.connect_lazy());
-        until(async || health.check(HealthCheckRequest::default()).await.is_ok()).await;
+/// Returns a token of the tenant `dev`. It does not wait for a process that is kept down.
+pub(crate) async fn mesh(directory: &Path, manifest: &Manifest) -> Result<String> {
+    let is_down = |name: &str| outage::down_file(directory, name).exists();
+    for name in CONTROL_SERVICES.iter().flat_map(|service| manifest.replicas(service)) {
+        let mut health = HealthClient::new(manifest.dial(name, &Member::Gateway)?);
+        until(async || is_down(name) || health.check(HealthCheckRequest::default()).await.is_ok())
+            .await;
     }
-    let admin = Client::new(manifest.url("gateway"), &manifest.admin_token)?;
+    let gateway = manifest.replicas("gateway").find(|name| !is_down(name)).unwrap_or("gateway");
+    let admin = Client::new(manifest.url(gateway), &manifest.admin_token)?;
     until(async || {
         let hosts: Vec<_> =
             admin.list_hosts(<_>::default()).try_collect().await.unwrap_or_default();
-        hosts.iter().filter(|host| host.state() == State::Ready).count() == manifest.hosts().count()
+        let is_ready = |name| {
+            hosts.iter().any(|host| id_of(&host.name) == name && host.state() == State::Ready)
+        };
+        manifest.hosts().all(|name| is_down(name) || is_ready(name))
     })
     .await;
 

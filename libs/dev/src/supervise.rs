@@ -1,4 +1,5 @@
-//! Runs one process of the mesh, and starts it again whenever it ends.
+//! Runs one process of the mesh, and starts it again whenever it ends, unless it is to stay
+//! down. Its pid file goes only once it has ended and is not about to start again.
 
 use std::{
     ffi::OsStr,
@@ -16,6 +17,9 @@ use tokio::{
     task::JoinHandle,
 };
 
+use crate::{environment, outage};
+
+const DOWN_POLL: Duration = Duration::from_millis(100);
 const RESTART_DELAY: Duration = Duration::from_millis(100);
 const STOP_WAIT: Duration = Duration::from_secs(20);
 /// A process that ends this often in a row, each time soon after its start, is broken.
@@ -28,8 +32,7 @@ pub(crate) fn command(program: impl AsRef<OsStr>, privileges: &[&str]) -> Comman
     let mut command = Command::new("setpriv");
     command.args(privileges).args(["--pdeathsig", "INT", "--"]).arg(program);
     command.process_group(0).stdin(Stdio::null());
-    // The shell may have another mesh's.
-    command.env_remove("BERTH_TOKEN").env_remove("BERTH_ADMIN_TOKEN");
+    environment::withhold_secrets(&mut command);
     command
 }
 
@@ -49,7 +52,8 @@ impl Supervised {
         let process = Process {
             name: name.into(),
             log: directory.join("logs").join(format!("{name}.log")),
-            pid_file: directory.join("run").join(format!("{name}.pid")),
+            pid_file: outage::pid_file(directory, name),
+            down_file: outage::down_file(directory, name),
             command,
         };
         let (stop, stopped) = oneshot::channel();
@@ -71,6 +75,7 @@ struct Process {
     name: String,
     log: PathBuf,
     pid_file: PathBuf,
+    down_file: PathBuf,
     command: Command,
 }
 
@@ -80,6 +85,14 @@ impl Process {
         self.command.stdout(log.try_clone()?).stderr(log);
         let mut quick_ends = 0;
         loop {
+            if self.down_file.exists() {
+                self.unlist()?;
+                eprintln!("{} is down until {} is removed", self.name, self.down_file.display());
+                tokio::select! {
+                    () = self.until_down(false) => quick_ends = 0,
+                    _ = &mut stopped => return Ok(()),
+                }
+            }
             let start = Instant::now();
             let mut child =
                 self.command.spawn().with_context(|| format!("cannot start {}", self.name))?;
@@ -89,11 +102,18 @@ impl Process {
             )?;
             let status = tokio::select! {
                 status = child.wait() => Some(status?),
+                () = self.until_down(true) => {
+                    // As abruptly as a machine fails. Only this way does Postgres end its children.
+                    let signal = if self.name == "postgres" { Signal::QUIT } else { Signal::KILL };
+                    end(child, signal).await?;
+                    continue;
+                }
                 _ = &mut stopped => None,
             };
             let Some(status) = status else {
-                end(child).await?;
-                return Ok(fs::remove_file(&self.pid_file)?);
+                // A prompt and clean shutdown for Postgres, Redis and Berth alike.
+                end(child, Signal::INT).await?;
+                return self.unlist();
             };
             quick_ends = if start.elapsed() < QUICK { quick_ends + 1 } else { 1 };
             if quick_ends == QUICK_ENDS {
@@ -112,12 +132,21 @@ impl Process {
             tokio::time::sleep(RESTART_DELAY).await;
         }
     }
+
+    async fn until_down(&self, down: bool) {
+        while self.down_file.exists() != down {
+            tokio::time::sleep(DOWN_POLL).await;
+        }
+    }
+
+    fn unlist(&self) -> Result<()> {
+        outage::remove_if_there(&self.pid_file)
+    }
 }
 
-/// SIGINT is a prompt and clean shutdown for Postgres, Redis and Berth alike.
-async fn end(mut child: Child) -> Result<()> {
+async fn end(mut child: Child, signal: Signal) -> Result<()> {
     if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-        kill_process(pid, Signal::INT)?;
+        kill_process(pid, signal)?;
     }
     if tokio::time::timeout(STOP_WAIT, child.wait()).await.is_err() {
         child.kill().await?;

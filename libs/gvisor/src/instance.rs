@@ -1,34 +1,44 @@
 //! One run of a sandbox.
 //!
-//! Only starting it needs runsc. `runsc delete` is slow, and signals the process ids that it has on
+//! Ending it needs no runsc. `runsc delete` is slow, and signals the process ids that it has on
 //! record, which after a reboot are somebody else's.
 
 use std::{
+    collections::BTreeSet,
     fs, io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
-use berth_sys::namespace;
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    process::{Pid, PidfdFlags, pidfd_open},
-};
-use tokio::net::unix::pipe;
+use berth_cgroup::Cgroup;
+use berth_network::{Gate, Network};
+use berth_sys::{command, namespace};
+use rustix::process::Pid;
 use uuid::Uuid;
 
 use crate::{
-    Error, Frozen, Gvisor, Limits, Sources,
-    cgroup::Cgroup,
-    spec::{self, FLAGS},
+    Error, Frozen, Gvisor, Process, Shape, Sources, detached, gofer::Gofer, network, runsc, spec,
 };
+
+/// The gofer keeps what it serves below /root of its own namespace.
+const DATA_IN_GOFER: &str = "/root/run/berth/data";
+
+/// How far a new instance is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// It has a kernel and no process, and can load saved memory.
+    Created,
+    /// Its guest agent runs, and waits to be told which sandbox it is.
+    Booted,
+}
 
 #[derive(Clone)]
 pub struct Instance {
     pub uid: Uuid,
     /// Goes with the instance. The caller may keep files of its own here.
     pub directory: PathBuf,
+    /// runsc makes it. It holds gVisor's kernel and its gofer, so freezing it stops every write.
     cgroup: Cgroup,
 }
 
@@ -38,29 +48,66 @@ impl Instance {
         Self { uid, directory: parent.join(uid.to_string()), cgroup }
     }
 
-    /// Boots the guest agent, which then dials the socket in `sources.contract`.
-    pub fn start(
+    /// Starts the runtime, with no root or volume yet. A guest agent that boots dials the socket in
+    /// `sources.contract`. With no `network` it has only loopback.
+    pub fn create(
         &self,
         gvisor: &Gvisor,
         sources: &Sources,
-        limits: Limits,
+        shape: &Shape,
+        stage: Stage,
+        network: Option<Network>,
     ) -> Result<Process, Error> {
-        let spec = spec::oci(&self.cgroup.name, &gvisor.skeleton, sources, limits)?;
-        fs::write(self.directory.join("config.json"), spec.to_string())?;
-        let mut runsc = Command::new(&gvisor.runsc);
-        runsc.args(FLAGS).args(["--log=errors.json", "--panic-log=panic.log"]);
-        runsc.args(["run", "--detach", "--pid-file=pid", &self.cgroup.name]);
-        // The sandbox inherits these: so no secret, and no file that a guest could fill.
-        runsc.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        runsc.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        let status = namespace::with_private_mounts(|| {
-            sources.mount(&gvisor.skeleton)?;
-            runsc.current_dir(&self.directory).status()
-        })?;
-        match self.process()? {
-            Some(process) if status.success() => Ok(process),
-            _ => Err(Error::Refused(self.first_error().unwrap_or_else(|| status.to_string()))),
+        let skeleton = gvisor.skeleton(&shape.guest_agent);
+        if let Some(network) = &network {
+            network.gate.keep_at(&self.gate_path())?;
         }
+        let spec = spec::oci(self.name(), &skeleton, sources, shape.limits, network.is_some())?;
+        fs::write(self.directory.join("config.json"), spec.to_string())?;
+        let mut create = self.runsc(gvisor);
+        match stage {
+            Stage::Created => create.arg("create"),
+            Stage::Booted => create.args(["run", "--detach"]),
+        };
+        // Left to itself, it could make a sandbox after the next agent has cleared up.
+        command::end_with_this_thread(create.args(["--pid-file=pid", self.name()]));
+        namespace::with_private_mounts(|| {
+            sources.mount(&skeleton)?;
+            match &network {
+                Some(network) => network::finish_in(network.guest(), &mut create),
+                None => Ok(runsc::finish(&mut create)),
+            }
+        })??;
+        self.process()?.ok_or_else(|| Error::Refused("the sandbox ended as it began".into()))
+    }
+
+    /// Gives it its files, before its guest agent is told to boot or is loaded from an image.
+    pub fn attach(&self, contract: &Path, root: &Path, workspace: OwnedFd) -> io::Result<()> {
+        let mounts = [(detached(root)?, "root"), (workspace, "workspace")];
+        Gofer::find(&self.cgroup, contract)?.mount(&mounts)
+    }
+
+    /// Shows a detached mount at /run/berth/data/NAME, in place of any that is there.
+    pub fn attach_data(&self, contract: &Path, name: &str, mount: OwnedFd) -> io::Result<()> {
+        fs::create_dir_all(contract.join("data").join(name))?;
+        let (gofer, at) = (Gofer::find(&self.cgroup, contract)?, format!("run/berth/data/{name}"));
+        gofer.unmount(&at)?;
+        gofer.mount(&[(mount, &at)])
+    }
+
+    /// What it has open in its data mounts, each as `NAME/PATH`. Right after a save, that is all that
+    /// loading will open again.
+    pub fn open_data(&self) -> Vec<PathBuf> {
+        let descriptors = self
+            .pid()
+            .and_then(|pid| fs::read_dir(format!("/proc/{}/fd", pid.as_raw_nonzero())).ok());
+        let paths = descriptors
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        let below =
+            paths.filter_map(|path| Some(path.strip_prefix(DATA_IN_GOFER).ok()?.to_owned()));
+        BTreeSet::from_iter(below).into_iter().collect()
     }
 
     /// Takes over an instance that another process started, and may have left frozen.
@@ -70,6 +117,10 @@ impl Instance {
             self.cgroup.set_frozen(false)?;
         }
         Ok(process)
+    }
+
+    pub fn runs(&self) -> bool {
+        matches!(self.process(), Ok(Some(process)) if !process.has_ended())
     }
 
     /// Until the result is dropped, the instance writes nothing.
@@ -88,50 +139,43 @@ impl Instance {
         io::BufRead::lines(io::Read::take(log, 1024)).next()?.ok()
     }
 
-    /// Ends every process of the instance. Nothing of it writes after this returns.
+    /// Ends every process of the instance, frozen or not. Nothing of it writes after this returns.
     pub fn kill(&self) -> io::Result<()> {
         self.cgroup.kill()
     }
 
     pub fn destroy(&self) -> io::Result<()> {
-        // A frozen process does not die. This fails only if there is no cgroup.
-        self.cgroup.set_frozen(false).ok();
         self.kill()?;
         self.cgroup.remove()?;
+        Gate::remove(&self.gate_path())?;
         match fs::remove_dir_all(&self.directory) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         }
     }
 
+    pub(crate) fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(fs::read_to_string(self.directory.join("pid")).ok()?.trim().parse().ok()?)
+    }
+
     fn process(&self) -> io::Result<Option<Process>> {
-        let recorded = fs::read_to_string(self.directory.join("pid")).unwrap_or_default();
-        let Some(pid) = recorded.trim().parse().ok().and_then(Pid::from_raw) else {
-            return Ok(None);
-        };
-        let opened = pidfd_open(pid, PidfdFlags::empty()).ok();
+        let Some(pid) = self.pid() else { return Ok(None) };
+        let opened = Process::open(pid).ok();
         let ours = self.cgroup.members()?.contains(&pid);
-        Ok(opened.filter(|_| ours).map(Process))
+        Ok(opened.filter(|_| ours))
     }
 
-    /// The first is the cause; runsc's other processes then fail for want of that one.
-    fn first_error(&self) -> Option<String> {
-        let log = fs::read_to_string(self.directory.join("errors.json")).ok()?;
-        let mut entries = serde_json::Deserializer::from_str(&log).into_iter::<serde_json::Value>();
-        Some(entries.next()?.ok()?["msg"].as_str()?.to_owned())
-    }
-}
-
-/// The process of an instance's kernel.
-pub struct Process(OwnedFd);
-
-impl Process {
-    pub fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    pub(crate) fn runsc(&self, gvisor: &Gvisor) -> Command {
+        let mut command = runsc::command(&gvisor.runsc, &self.directory);
+        if self.has_network() {
+            // The last of two flags counts.
+            command.arg("--network=sandbox");
+        }
+        command
     }
 
-    pub async fn ended(&self) -> io::Result<()> {
-        // A pidfd becomes readable when its process ends, and waiting for that is all this does.
-        pipe::Receiver::from_owned_fd_unchecked(self.0.try_clone()?)?.readable().await
+    /// What runsc knows it by.
+    pub(crate) fn name(&self) -> &str {
+        &self.cgroup.name
     }
 }

@@ -11,13 +11,17 @@ use std::{
     fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use rustix::mount::{MountFlags, mount_bind, mount_remount};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-pub(crate) const AGENT: &str = "berth-guest-agent";
+/// The version of this layout.
+pub const LAYOUT: u32 = 1;
+/// The guest agent's name in its skeleton.
+pub const AGENT: &str = "berth-guest-agent";
 /// The socket that the guest agent dials, in the contract directory.
 pub const HOST_SOCKET: &str = ".host.sock";
 const MOUNT_POINTS: [&str; 9] =
@@ -26,29 +30,37 @@ const SHARED_MEMORY_BYTES: u64 = 256 << 20;
 /// Holds the output of commands.
 const SPOOL_BYTES: u64 = 1 << 30;
 
-/// The host directories that a sandbox is made of.
+static INSTALLING: Mutex<()> = Mutex::new(());
+
+/// The host directories that an instance has from its start.
 pub struct Sources {
-    pub root: PathBuf,
-    pub workspace: PathBuf,
     /// Shown read-only and uncached at /run/berth, so the host can change it at any time.
     pub contract: PathBuf,
     /// Empty, for the files that back /scratch, /tmp and the spool.
     pub scratch: PathBuf,
 }
 
+pub(crate) fn digest(program: &[u8]) -> String {
+    hex::encode(Sha256::digest(program))
+}
+
 /// Installs a guest agent under its digest, where a sandbox that runs it will always find it.
-pub(crate) fn skeleton(agents: &Path, guest_agent: &Path) -> io::Result<PathBuf> {
-    let program = fs::read(guest_agent)?;
-    let skeleton = agents.join(hex::encode(Sha256::digest(&program)));
+/// Returns the digest.
+pub(crate) fn install(agents: &Path, program: &[u8]) -> io::Result<String> {
+    let digest = digest(program);
+    let skeleton = agents.join(&digest);
     if fs::read(skeleton.join(AGENT)).is_ok_and(|installed| installed == program) {
-        return Ok(skeleton);
+        return Ok(digest);
     }
     MOUNT_POINTS.iter().try_for_each(|point| fs::create_dir_all(skeleton.join(point)))?;
-    let partial = skeleton.join("partial");
+    let partial = agents.join("partial");
+    let _only_writer = INSTALLING.lock().expect("nothing panics with the lock");
     fs::write(&partial, program)?;
     fs::set_permissions(&partial, fs::Permissions::from_mode(0o755))?;
+    // Nothing would put a fetched one back after a power cut.
+    fs::File::open(&partial)?.sync_all()?;
     fs::rename(partial, skeleton.join(AGENT))?;
-    Ok(skeleton)
+    Ok(digest)
 }
 
 impl Sources {
@@ -59,8 +71,7 @@ impl Sources {
             mount_bind(directory, directory)?;
             mount_remount(directory, MountFlags::BIND | MountFlags::RDONLY, "")?;
         }
-        mount_bind(&self.root, skeleton.join("root"))?;
-        Ok(mount_bind(&self.workspace, skeleton.join("workspace"))?)
+        Ok(())
     }
 
     /// The OCI spec's `mounts` and `annotations`. Makes the directories that they name.
@@ -70,8 +81,10 @@ impl Sources {
     ) -> io::Result<(Vec<Value>, Map<String, Value>)> {
         let mount = |at: &str, kind: &str, source: &Path, options: &[&str]| json!({ "destination": at, "type": kind, "source": source.to_string_lossy(), "options": options });
         let own = |at, kind, options| mount(at, kind, Path::new(kind), options);
-        // Reserved for data mounts. A running sandbox sees what is mounted here in its gofer's
-        // namespace.
+        // For data mounts. A running sandbox sees what is mounted here in its gofer's namespace.
+        // With shared handles or cached names, a file would stay open on the host after the guest has
+        // closed it. A driver uploads a file, or sees that it has changed, only once it is closed.
+        let data_options = ["rbind", "rslave", "disable_file_handle_sharing", "dcache=0"];
         let data = self.contract.join("data");
         fs::create_dir_all(&data)?;
         let shared_memory = ["mode=1777", &format!("size={SHARED_MEMORY_BYTES}")];
@@ -82,7 +95,7 @@ impl Sources {
             own("/sys", "sysfs", &["ro"]),
             own("/sys/fs/cgroup", "cgroup", &[]),
             mount("/run/berth", "bind", &self.contract, &["rbind", "ro"]),
-            mount("/run/berth/data", "bind", &data, &["rbind", "rslave"]),
+            mount("/run/berth/data", "bind", &data, &data_options),
         ];
 
         // These hints turn a bind mount into a tmpfs whose pages live in a file in its source.

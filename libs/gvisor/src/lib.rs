@@ -5,13 +5,18 @@
 //! instances/UID/     one run of a sandbox: its bundle, runsc's state, and the caller's own files
 //! ```
 //!
-//! An instance outlives the process that started it. Its mounts are in no namespace but its own, so
-//! all that a crash can leave is its processes, its cgroup and its directory, and
+//! An instance outlives the process that started it. All that a crash can leave is its processes,
+//! its cgroup and its directory, with the gate of its network mounted there, and
 //! [`Instance::destroy`] removes those from any state. Functions block unless they are async.
 
-mod cgroup;
+mod gofer;
 mod instance;
 mod layout;
+mod memory;
+mod network;
+mod process;
+mod repair;
+mod runsc;
 mod spec;
 mod version;
 
@@ -20,13 +25,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use berth_cgroup::{Frozen, missing_controllers};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use self::{
-    cgroup::{Frozen, missing_controllers},
-    instance::{Instance, Process},
-    layout::{HOST_SOCKET, Sources},
-    spec::Limits,
+    gofer::detached,
+    instance::{Instance, Stage},
+    layout::{AGENT, HOST_SOCKET, LAYOUT, Sources},
+    memory::CPU_FEATURES,
+    process::Process,
+    repair::repair,
+    spec::{FLAGS, Limits},
     version::{OLDEST_RELEASE, version},
 };
 
@@ -38,16 +48,28 @@ pub enum Error {
     TooOld(String),
     #[error("cannot install the guest agent {}: {source}", path.display())]
     NoAgent { path: PathBuf, source: io::Error },
-    #[error("runsc failed: {0}")]
+    #[error("runsc failed: {}", runsc::gist(.0))]
     Refused(String),
+    #[error("a process has the deleted file {0:?} open")]
+    DeletedFile(String),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+/// All that is fixed when an instance is created. Memory loads only into the shape that saved it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub limits: Limits,
+    /// The guest agent's digest.
+    pub guest_agent: String,
+    pub runtime_version: String,
+    pub layout: u32,
 }
 
 pub struct Gvisor {
     runsc: PathBuf,
     directory: PathBuf,
-    skeleton: PathBuf,
+    guest_agent: String,
     pub version: String,
 }
 
@@ -56,9 +78,38 @@ impl Gvisor {
     pub fn open(data_dir: &Path, runsc: &Path, guest_agent: &Path) -> Result<Self, Error> {
         let directory = directory(data_dir);
         fs::create_dir_all(directory.join("instances"))?;
-        let skeleton = layout::skeleton(&directory.join("agents"), guest_agent)
+        let guest_agent = fs::read(guest_agent)
+            .and_then(|program| layout::install(&directory.join("agents"), &program))
             .map_err(|source| Error::NoAgent { path: guest_agent.into(), source })?;
-        Ok(Self { version: version(runsc)?, runsc: runsc.into(), directory, skeleton })
+        Ok(Self { version: version(runsc)?, runsc: runsc.into(), directory, guest_agent })
+    }
+
+    /// The shape of a sandbox that starts afresh.
+    pub fn shape(&self, limits: Limits) -> Shape {
+        Shape {
+            limits,
+            guest_agent: self.guest_agent.clone(),
+            runtime_version: self.version.clone(),
+            layout: LAYOUT,
+        }
+    }
+
+    /// Whether a guest agent with this digest was ever installed here.
+    pub fn has_guest_agent(&self, digest: &str) -> bool {
+        hex::decode(digest).is_ok() && self.skeleton(digest).join(layout::AGENT).exists()
+    }
+
+    /// Installs the guest agent that some saved memory ran. False if `program` is another.
+    pub fn add_guest_agent(&self, digest: &str, program: &[u8]) -> io::Result<bool> {
+        if layout::digest(program) != digest {
+            return Ok(false);
+        }
+        layout::install(&self.directory.join("agents"), program).map(|_| true)
+    }
+
+    /// The directory that has a guest agent, as [`AGENT`].
+    pub fn skeleton(&self, digest: &str) -> PathBuf {
+        self.directory.join("agents").join(digest)
     }
 
     /// Names a new instance. Nothing exists of it yet.

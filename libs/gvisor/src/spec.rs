@@ -2,12 +2,16 @@
 
 use std::{io, path::Path};
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::layout::{AGENT, Sources};
+use crate::{
+    layout::{AGENT, Sources},
+    network,
+};
 
 #[rustfmt::skip]
-pub(crate) const FLAGS: [&str; 7] = [
+pub const FLAGS: [&str; 8] = [
     // Short wherever the instance's directory is, since runsc puts a socket here.
     "--root=/proc/self/cwd/state",
     "--network=none",
@@ -18,21 +22,23 @@ pub(crate) const FLAGS: [&str; 7] = [
     // The only host socket that a guest can see is its own agent's.
     "--host-uds=open",
     "--cpu-num-from-quota",
+    // A connection that cannot be saved is reset, and does not fail the save.
+    "--net-disconnect-ok",
 ];
 
-/// Docker's defaults, and two that the guest agent keeps from its commands: one to mount, and one
-/// to set their limits. All are capabilities within gVisor's kernel, never the host's.
+/// Docker's defaults, and three that the guest agent keeps from its commands: to mount, to set their
+/// limits, and to hold them. All are capabilities within gVisor's kernel, never the host's.
 #[rustfmt::skip]
-const CAPABILITIES: [&str; 16] = [
+const CAPABILITIES: [&str; 17] = [
     "CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL",
     "CAP_MKNOD", "CAP_NET_BIND_SERVICE", "CAP_NET_RAW", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP",
     "CAP_SETUID", "CAP_SYS_CHROOT",
-    "CAP_SYS_ADMIN", "CAP_SYS_RESOURCE",
+    "CAP_SYS_ADMIN", "CAP_SYS_RESOURCE", "CAP_SYS_PTRACE",
 ];
 
 const CPU_PERIOD_MICROSECONDS: u32 = 100_000;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub cpus: f64,
     pub memory_bytes: u64,
@@ -40,14 +46,35 @@ pub struct Limits {
     pub scratch_bytes: u64,
 }
 
+impl Limits {
+    /// As the `resources` of an OCI spec.
+    pub fn oci(self) -> Value {
+        json!({
+            // `swap` counts memory too, so this allows none.
+            "memory": { "limit": self.memory_bytes, "swap": self.memory_bytes },
+            "cpu": {
+                "period": CPU_PERIOD_MICROSECONDS,
+                "quota": (self.cpus * f64::from(CPU_PERIOD_MICROSECONDS)) as u64,
+            },
+            // The guest enforces the exact limit. This one protects the host, where gVisor needs
+            // a few tasks for each of the guest's.
+            "pids": { "limit": u64::from(self.max_processes) * 8 + 1024 },
+        })
+    }
+}
+
 pub(crate) fn oci(
     cgroup: &str,
     skeleton: &Path,
     sources: &Sources,
     limits: Limits,
+    networked: bool,
 ) -> io::Result<Value> {
     let (mounts, annotations) = sources.describe(limits.scratch_bytes)?;
-    let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({ "type": kind }));
+    let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| match kind {
+        "network" if networked => json!({ "type": kind, "path": network::NAMESPACE }),
+        _ => json!({ "type": kind }),
+    });
     Ok(json!({
         "ociVersion": "1.0.2",
         "root": { "path": skeleton.to_string_lossy() },
@@ -64,17 +91,7 @@ pub(crate) fn oci(
             "cgroupsPath": format!("/{cgroup}"),
             "namespaces": namespaces,
             "rootfsPropagation": "rslave",
-            "resources": {
-                // `swap` counts memory too, so this allows none.
-                "memory": { "limit": limits.memory_bytes, "swap": limits.memory_bytes },
-                "cpu": {
-                    "period": CPU_PERIOD_MICROSECONDS,
-                    "quota": (limits.cpus * f64::from(CPU_PERIOD_MICROSECONDS)) as u64,
-                },
-                // The guest enforces the exact limit. This one protects the host, where gVisor needs
-                // a few tasks for each of the guest's.
-                "pids": { "limit": u64::from(limits.max_processes) * 8 + 1024 },
-            },
+            "resources": limits.oci(),
         },
     }))
 }

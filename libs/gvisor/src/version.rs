@@ -18,7 +18,7 @@ pub fn version(runsc: &Path) -> Result<String, Error> {
 }
 
 /// The date in a version. A build from source may have none.
-fn release(version: &str) -> Option<u32> {
+pub(crate) fn release(version: &str) -> Option<u32> {
     version.split(|c: char| !c.is_ascii_digit()).find(|digits| digits.len() == 8)?.parse().ok()
 }
 

@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! format                       the layout's version
+//! uid                          tells this pool from any other that its host has had
+//! ledger/TENANT/               what is known of its trees; see `Page`
 //! tenants/TENANT/AREA/UID      one tree; see `Area`
 //! ```
 //!
@@ -9,19 +11,32 @@
 //! charge each extent to the tree that wrote it and to that tree's tenant, until its last reference
 //! goes. All functions block.
 
+mod cache;
+mod changes;
+mod descent;
+mod items;
+mod ledger;
 mod mount;
 mod quota;
+mod room;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use berth_sys::btrfs;
+use uuid::Uuid;
 
 pub use self::{
+    cache::Cached,
+    changes::Difference,
+    ledger::Page,
     mount::unmount,
     tree::{Area, Tree},
 };
@@ -51,6 +66,11 @@ pub struct Pool {
     qgroups: PathBuf,
     /// What tenants' shares are counted from.
     size: u64,
+    uid: Uuid,
+    /// Held to change a page of the ledger.
+    pages: Mutex<()>,
+    /// Held to change a tree's limit.
+    limits: Mutex<()>,
 }
 
 impl Pool {
@@ -61,20 +81,50 @@ impl Pool {
         let handle = File::open(&root).map_err(failed("open the pool"))?;
         btrfs::enable_simple_quotas(&handle).map_err(|_| OpenError::NoSimpleQuotas)?;
         let id = btrfs::filesystem_id(&handle).map_err(failed("identify the pool"))?;
-        let qgroups =
-            PathBuf::from(format!("/sys/fs/btrfs/{}/qgroups", uuid::Uuid::from_bytes(id)));
+        let qgroups = PathBuf::from(format!("/sys/fs/btrfs/{}/qgroups", Uuid::from_bytes(id)));
         if !fs::read_to_string(qgroups.join("mode")).is_ok_and(|mode| mode.trim() == "squota") {
             return Err(OpenError::NoSimpleQuotas);
         }
         check_format(&root)?;
         let space = rustix::fs::fstatvfs(&handle).map_err(failed("measure the pool"))?;
-        Ok(Self { root, handle, qgroups, size: quota::usable(space.f_blocks * space.f_frsize) })
+        let size = quota::usable(space.f_blocks * space.f_frsize);
+        let uid = ensure_uid(&root).map_err(failed("name the pool"))?;
+        let (pages, limits) = Default::default();
+        let pool = Self { root, handle, qgroups, size, uid, pages, limits };
+        if data_dir.join("pool.img").exists() {
+            pool.set_metadata_aside(&pool.qgroups.with_file_name("allocation"));
+        }
+        pool.add_areas().map_err(failed("lay out the pool"))?;
+        pool.sweep_ledger().map_err(failed("tidy the ledger"))?;
+        Ok(pool)
+    }
+
+    pub fn uid(&self) -> Uuid {
+        self.uid
+    }
+
+    pub fn free_bytes(&self) -> io::Result<u64> {
+        let space = rustix::fs::fstatvfs(&self.handle)?;
+        Ok(space.f_bavail * space.f_frsize)
+    }
+
+    /// Puts on disk which trees exist, and not what was written in them.
+    pub fn commit(&self) -> io::Result<()> {
+        btrfs::commit(&self.handle)
     }
 
     /// Puts all that was written on disk, and has the kernel start freeing removed trees.
     pub fn sync(&self) -> io::Result<()> {
         btrfs::sync(&self.handle)
     }
+}
+
+fn ensure_uid(root: &Path) -> io::Result<Uuid> {
+    let path = root.join("uid");
+    if !path.try_exists()? {
+        ledger::replace(&path, format!("{}\n", Uuid::new_v4()).as_bytes(), true)?;
+    }
+    fs::read_to_string(path)?.trim().parse().map_err(io::Error::other)
 }
 
 fn check_format(root: &Path) -> Result<(), OpenError> {

@@ -11,7 +11,7 @@ use std::{
 
 use berth_sys::loop_device::LoopDevice;
 use rustix::{
-    fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statfs, statvfs, statx},
+    fs::{AtFlags, CWD, FsWord, StatxAttributes, StatxFlags, statfs, statvfs, statx},
     mount::{self, MountFlags, UnmountFlags},
 };
 
@@ -31,7 +31,7 @@ pub(crate) fn ensure_mounted(data_dir: &Path, size: Option<u64>) -> Result<PathB
         return Ok(root);
     }
     let below = statfs(data_dir).map_err(failed("look at the data directory"))?;
-    if below.f_type == BTRFS_MAGIC.into() && !file.exists() {
+    if below.f_type == FsWord::from(BTRFS_MAGIC) && !file.exists() {
         mount::mount_bind(&root, &root)
             .and_then(|()| mount::mount_remount(&root, FLAGS | MountFlags::BIND, ""))
             .map_err(failed("mount the pool"))?;

@@ -7,12 +7,17 @@
 use std::{
     fs::{self, File},
     io,
+    path::Path,
+    process::Command,
 };
 
 use berth_sys::btrfs::{self, Qgroup};
 use uuid::Uuid;
 
 use crate::{Area, Pool, Tree, tree::ignore_missing};
+
+/// Less than any chunk that the kernel makes for metadata, and more than the one that mkfs makes.
+const LEAST_METADATA: u64 = 64 << 20;
 
 /// A group's number has 48 bits, taken from the random end of the tenant's uid.
 pub(crate) fn group(tenant: Uuid, area: Area) -> Qgroup {
@@ -21,30 +26,52 @@ pub(crate) fn group(tenant: Uuid, area: Area) -> Qgroup {
 }
 
 /// btrfs keeps a data chunk open for each of three sizes of extent, each a tenth of the pool up to
-/// 1 GiB. Were those to take the last free space, nobody could write metadata.
+/// 1 GiB, and the shares leave those out.
 pub(crate) fn usable(pool_bytes: u64) -> u64 {
     pool_bytes - 3 * (pool_bytes / 10).min(1 << 30)
 }
 
 impl Pool {
+    /// mkfs gives metadata 8 MiB, most of which btrfs holds in reserve, and the kernel counts on
+    /// unallocated space for more. Half-empty data chunks can take all of that, and then nobody can
+    /// make a tree. A balance moves the metadata to a chunk of full size, which stays for good.
+    pub(crate) fn set_metadata_aside(&self, allocation: &Path) {
+        let allocated = read_number(&allocation.join("metadata/total_bytes"));
+        if allocated.is_ok_and(|bytes| bytes < LEAST_METADATA) {
+            // An older pool may have no room for it now. It still works, and the next start tries.
+            match Command::new("btrfs").args(["balance", "start", "-m"]).arg(&self.root).output() {
+                Ok(output) if output.status.success() => {}
+                outcome => tracing::warn!(?outcome, "cannot set room aside for btrfs metadata"),
+            }
+        }
+    }
+
+    /// Whether [`Self::ensure_tenant`] has made all of its part.
+    pub fn has_tenant(&self, tenant: Uuid) -> io::Result<bool> {
+        self.area_path(tenant, Area::ALL[Area::ALL.len() - 1]).try_exists()
+    }
+
     pub fn ensure_tenant(&self, tenant: Uuid, storage_limit: u64) -> io::Result<()> {
         let limits =
-            [(Area::Volumes, storage_limit.min(self.size / 2)), (Area::Scratch, self.size / 4)];
+            [(Area::Volumes, storage_limit.min(self.share())), (Area::Scratch, self.size / 4)];
         for (area, limit) in limits {
             match btrfs::create_qgroup(&self.handle, group(tenant, area)) {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
                 _ => btrfs::limit_qgroup(&self.handle, group(tenant, area), limit)?,
             }
         }
-        Area::ALL.iter().try_for_each(|&area| fs::create_dir_all(self.area_path(tenant, area)))?;
-        btrfs::commit(&self.handle)
+        self.make_areas(tenant)?;
+        self.commit()
     }
 
     pub fn remove_tenant(&self, tenant: Uuid) -> io::Result<()> {
         for area in Area::ALL {
-            self.list_of(tenant, area)?.into_iter().try_for_each(|tree| self.remove(tree))?;
+            self.list_of(tenant, area)?
+                .into_iter()
+                .try_for_each(|tree| self.remove(tree).map(drop))?;
             ignore_missing(fs::remove_dir(self.area_path(tenant, area)))?;
         }
+        ignore_missing(fs::remove_dir_all(self.ledger_path(tenant)))?;
         ignore_missing(fs::remove_dir(self.tenant_path(tenant)))?;
         for area in [Area::Volumes, Area::Scratch] {
             match btrfs::destroy_qgroup(&self.handle, group(tenant, area)) {
@@ -56,26 +83,37 @@ impl Pool {
         Ok(())
     }
 
-    pub fn set_limit(&self, tree: Tree, bytes: u64) -> io::Result<()> {
-        btrfs::limit_qgroup(&self.handle, Qgroup::new(0, self.number(tree)?), bytes)?;
-        btrfs::commit(&self.handle)
+    /// Makes a spare tree `tenant`'s, and charges it to them.
+    pub fn assign(&self, spare: Tree, tenant: impl Into<Uuid>) -> io::Result<()> {
+        let tree = Tree { tenant: tenant.into(), ..spare };
+        let member = Qgroup::new(0, self.number(spare)?);
+        btrfs::join_qgroup(&self.handle, member, group(tree.tenant, tree.area))?;
+        self.rename(spare, tree)
     }
 
-    pub fn limit(&self, tree: Tree) -> io::Result<u64> {
-        self.read_qgroup(tree, "max_referenced")
+    /// The most that any tenant may store.
+    pub(crate) fn share(&self) -> u64 {
+        self.size / 2
     }
 
-    /// The bytes charged to a tree, as of the last commit.
-    pub fn used(&self, tree: Tree) -> io::Result<u64> {
-        self.read_qgroup(tree, "referenced")
+    pub(crate) fn stored_by(&self, tenant: Uuid) -> io::Result<u64> {
+        read_number(&self.qgroups.join(group(tenant, Area::Volumes).name()).join("referenced"))
+    }
+
+    /// It reaches the disk with the next commit.
+    pub(crate) fn limit_qgroup(&self, tree: Tree, bytes: u64) -> io::Result<()> {
+        btrfs::limit_qgroup(&self.handle, Qgroup::new(0, self.number(tree)?), bytes)
+    }
+
+    pub(crate) fn read_qgroup(&self, tree: Tree, figure: &str) -> io::Result<u64> {
+        read_number(&self.qgroups.join(Qgroup::new(0, self.number(tree)?).name()).join(figure))
     }
 
     fn number(&self, tree: Tree) -> io::Result<u64> {
         btrfs::subvolume_id(&File::open(self.path(tree))?)
     }
+}
 
-    fn read_qgroup(&self, tree: Tree, figure: &str) -> io::Result<u64> {
-        let path = self.qgroups.join(format!("0_{}", self.number(tree)?)).join(figure);
-        fs::read_to_string(path)?.trim().parse().map_err(io::Error::other)
-    }
+fn read_number(path: &Path) -> io::Result<u64> {
+    fs::read_to_string(path)?.trim().parse().map_err(io::Error::other)
 }

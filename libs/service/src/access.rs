@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, sync::LazyLock, time::Duration};
 
-use crate::Caller;
+use crate::{Caller, Member};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -34,6 +34,7 @@ pub enum Route {
     Scheduler,
     Volume,
     Snapshot,
+    DataMount,
     /// The host that runs the sandbox named in the request's first field.
     Sandbox,
 }
@@ -45,6 +46,10 @@ pub struct Method {
     pub access: Access,
     /// `None` for what the gateway does not forward.
     pub route: Option<Route>,
+    /// It changes nothing and runs nothing, so a read-only key may call it.
+    pub reads_only: bool,
+    /// A key that is bound to a sandbox may call it, for that sandbox.
+    pub for_one_sandbox: bool,
 }
 
 impl Method {
@@ -56,10 +61,37 @@ impl Method {
         METHODS.values()
     }
 
+    /// Whether the holder of a certificate may make this call, for itself or for the caller that
+    /// `access` asks for.
+    pub fn is_open_to(&self, member: &Member) -> bool {
+        let name = self.path.rsplit('/').next().unwrap_or_default();
+        match (self.access, member) {
+            (Access::Anyone, _) => true,
+            (Access::Mesh, Member::Host(_)) => HOSTS_ALONE.contains(&name) || HOSTS.contains(&name),
+            (Access::Mesh, Member::Gateway) => GATEWAY.contains(&name),
+            (Access::Mesh, _) if name == "UnlockMount" => *member == Member::DataMount,
+            (Access::Mesh, _) => !HOSTS_ALONE.contains(&name),
+            (_, Member::Gateway) => true,
+            (_, Member::Policy) => SWEEPS.contains(&name),
+            _ => false,
+        }
+    }
+
     /// How long a call to `path` may take until its first response, whatever its deadline.
     pub fn longest(path: &str) -> Duration {
         let name = path.rsplit('/').next().unwrap_or_default();
         if TRANSFERS.contains(&name) { TRANSFER } else { USUAL }
+    }
+
+    /// Whether a call to `path` changes nothing and may last long, and so is best cut off.
+    pub(crate) fn only_waits(path: &str) -> bool {
+        WAITS.contains(&path.rsplit('/').next().unwrap_or_default())
+    }
+
+    /// The method's name, if a call to `path` is a step of some operation.
+    pub(crate) fn step(path: &str) -> Option<&str> {
+        let name = path.strip_prefix("/berth.mesh.")?.rsplit('/').next()?;
+        (!ROUTINE.contains(&name)).then_some(name)
     }
 
     /// The service's full name.
@@ -72,8 +104,58 @@ const USUAL: Duration = Duration::from_secs(5 * 60);
 const TRANSFER: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Methods that answer only after a transfer of any size.
-const TRANSFERS: [&str; 6] =
-    ["ImportImage", "PullImage", "UnpackImage", "WriteFile", "WriteInput", "WriteTree"];
+#[rustfmt::skip]
+const TRANSFERS: &[&str] = &[
+    "ImportImage", "PullImage", "UnpackImage", "WriteFile", "WriteInput", "WriteTree",
+    "CreateSnapshot", "TakePoint", "LocateFiles", "AdoptVolume", "RelocateVolume", "FlushHost",
+    "DrainVolumes", "DrainHost", "CollectGarbage", "Scrub", "RewrapKeys", "DestroyTenant",
+    "StopSandbox", "PauseSandbox", "CreateMount", "RepinMount", "VerifyMount", "DiffMount",
+];
+
+#[rustfmt::skip]
+const WAITS: &[&str] = &[
+    "WaitImage", "WaitSandbox", "WaitSnapshot", "WaitVolume", "WatchSandboxes", "WatchGrant",
+    "WatchAuditEvents",
+];
+
+#[rustfmt::skip]
+const ROUTINE: &[&str] = &[
+    "Authenticate", "LocateHost", "RenewLease", "ReportHost", "ResolvePreview", "WatchGrant",
+    "RecordAudit", "DescribeBinding", "RenewMount", "UnlockMount",
+];
+
+/// The mesh's calls that only a host makes. Each names the host, for [`crate::check_host`].
+const HOSTS_ALONE: &[&str] = &[
+    "RegisterHost",
+    "ReportHost",
+    "RenewLease",
+    "WatchGrant",
+    "RecordAudit",
+    "RenewMount",
+    "ReadPin",
+];
+
+/// Those that a host may make as well as the services.
+const HOSTS: &[&str] = &["JoinTenant", "RouteSandbox", "TakePoint", "LocateFiles"];
+
+/// Those that the gateway may.
+const GATEWAY: &[&str] =
+    &["Authenticate", "ResolvePreview", "RouteSandbox", "LocateHost", "DescribeBinding"];
+
+/// What the policy service calls as a tenant, to delete all that it has.
+#[rustfmt::skip]
+const SWEEPS: &[&str] = &[
+    "ListSandboxes", "DeleteSandbox", "ListVolumes", "DeleteVolume", "ListSnapshots",
+    "DeleteSnapshot", "ListImages", "DeleteImage", "ListMounts", "DeleteMount",
+];
+
+/// The methods that only read begin with one of these.
+const READING: &[&str] =
+    &["Check", "Diff", "Export", "Get", "List", "Read", "Stat", "Verify", "Wait", "Watch"];
+
+/// Besides those that go to the sandbox itself.
+const FOR_ONE_SANDBOX: &[&str] =
+    &["GetSandbox", "WaitSandbox", "ListAuditEvents", "WatchAuditEvents"];
 
 #[rustfmt::skip]
 const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
@@ -86,42 +168,73 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
     ("berth.policy.v1.TenantService", Some(Route::Policy), Access::TenantOrAdmin, &["GetTenant"]),
     ("berth.policy.v1.KeyService", Some(Route::Policy), Access::TenantOrAdmin,
         &["CreateKey", "GetKey", "ListKeys", "DeleteKey"]),
+    ("berth.policy.v1.PolicyService", Some(Route::Policy), Access::Tenant,
+        &["ApplyPolicy", "GetPolicy", "ListPolicies", "DeletePolicy", "CheckPolicy"]),
+    ("berth.policy.v1.SecretService", Some(Route::Policy), Access::Tenant,
+        &["SetSecret", "GetSecret", "ListSecrets", "DeleteSecret"]),
+    ("berth.policy.v1.AuditService", Some(Route::Policy), Access::Tenant,
+        &["ListAuditEvents", "WatchAuditEvents"]),
+    ("berth.policy.v1.PreviewService", Some(Route::Policy), Access::Tenant,
+        &["CreatePreview", "GetPreview", "ListPreviews", "DeletePreview"]),
     ("berth.scheduler.v1.HostService", Some(Route::Scheduler), Access::Admin,
-        &["GetHost", "ListHosts"]),
+        &["GetHost", "ListHosts", "CordonHost", "UncordonHost", "DrainHost", "DeleteHost"]),
     ("berth.scheduler.v1.SandboxService", Some(Route::Scheduler), Access::Tenant,
         &["CreateSandbox", "GetSandbox", "ListSandboxes", "UpdateSandbox", "StopSandbox",
-          "StartSandbox", "ForkSandbox", "RestoreSandbox", "DeleteSandbox"]),
+          "StartSandbox", "PauseSandbox", "ResumeSandbox", "ForkSandbox", "RestoreSandbox",
+          "DeleteSandbox", "WaitSandbox", "WatchSandboxes"]),
     ("berth.volume.v1.VolumeService", Some(Route::Volume), Access::Tenant,
         &["CreateVolume", "GetVolume", "ListVolumes", "UpdateVolume", "DeleteVolume",
-          "ExportVolume"]),
+          "ExportVolume", "WaitVolume"]),
     ("berth.snapshot.v1.SnapshotService", Some(Route::Snapshot), Access::Tenant,
-        &["CreateSnapshot", "GetSnapshot", "ListSnapshots", "DeleteSnapshot", "ExportSnapshot"]),
+        &["CreateSnapshot", "GetSnapshot", "ListSnapshots", "DeleteSnapshot", "ExportSnapshot",
+          "WaitSnapshot", "ReadSnapshotFile", "ListSnapshotDirectory"]),
+    ("berth.snapshot.v1.StorageService", Some(Route::Snapshot), Access::Admin,
+        &["CollectGarbage", "Scrub", "RewrapKeys"]),
     ("berth.snapshot.v1.ImageService", Some(Route::Snapshot), Access::Tenant,
-        &["ImportImage", "PullImage", "GetImage", "ListImages", "DeleteImage"]),
+        &["ImportImage", "PullImage", "GetImage", "ListImages", "DeleteImage", "WaitImage"]),
+    ("berth.mount.v1.MountService", Some(Route::DataMount), Access::Tenant,
+        &["CreateMount", "GetMount", "ListMounts", "UpdateMount", "DeleteMount", "ProbeMount",
+          "RepinMount", "ListPins", "VerifyMount", "DiffMount"]),
     ("berth.process.v1.ProcessService", Some(Route::Sandbox), Access::Tenant,
         &["Exec", "StartProcess", "AttachProcess", "GetProcess", "ListProcesses", "WriteInput",
           "ResizeTerminal", "SignalProcess", "KillProcess", "DeleteProcess"]),
     ("berth.file.v1.FileService", Some(Route::Sandbox), Access::Tenant,
         &["ReadFile", "WriteFile", "StatFile", "ListDirectory", "MakeDirectory", "MoveFile",
           "RemoveFile", "WatchFiles", "ReadTree", "WriteTree"]),
+    ("berth.port.v1.PortService", Some(Route::Sandbox), Access::Tenant, &["ConnectPort"]),
 
-    ("berth.mesh.v1.PolicyMeshService", None, Access::Mesh, &["Authenticate"]),
+    ("berth.mesh.v1.PolicyMeshService", None, Access::Mesh,
+        &["Authenticate", "ResolvePreview", "DescribePolicy", "WatchGrant", "RecordAudit",
+          "RewrapSecretKeys", "UnlockMount"]),
     ("berth.mesh.v1.SchedulerMeshService", None, Access::Mesh,
         &["RegisterHost", "ReportHost", "LocateHost", "RouteSandbox", "DescribeSandbox",
-          "PlaceData", "LimitTenant", "ForgetTenant"]),
+          "PlaceData", "LimitTenant", "ForgetTenant", "RenewLease", "JoinTenant", "DiscardFiles",
+          "DescribeBinding", "ListBound"]),
     ("berth.mesh.v1.VolumeMeshService", None, Access::Mesh,
-        &["DescribeVolume", "AttachVolume", "RecordRestore", "DetachVolume"]),
+        &["DescribeVolume", "AttachVolume", "RecordRestore", "DetachVolume", "InspectVolume",
+          "RelocateVolume", "DrainVolumes", "StrandVolumes", "CountVolumes"]),
     ("berth.mesh.v1.SnapshotMeshService", None, Access::Mesh,
-        &["DescribeSnapshot", "DescribeImage", "TakeHold", "ReleaseHolds"]),
+        &["DescribeSnapshot", "DescribeImage", "TakeHold", "ReleaseHolds", "TakePeriodicSnapshot",
+          "TakePoint", "DescribeHeads", "FenceHead", "ForgetHead", "LocateFiles", "FlushHost",
+          "DestroyTenant"]),
+    ("berth.mesh.v1.MountMeshService", None, Access::Mesh,
+        &["DescribeMounts", "RenewMount", "ReadPin"]),
     ("berth.mesh.v1.HostMeshService", None, Access::Mesh,
         &["EnsureTenant", "RemoveTenant", "UnpackImage", "EnsureVolume", "ResizeVolume",
           "MeasureVolume", "EnsureSnapshot", "ExportFiles", "RemoveFiles", "EnsureRunning",
-          "EnsureStopped"]),
+          "EnsureStopped", "EnsureMemorySnapshot", "EnsurePaused", "EnsureRevived", "MarkSandbox",
+          "EnsurePoint", "UploadFiles", "AdoptVolume", "DisownVolume", "TryMount", "FlushMounts"]),
 ];
 
 static METHODS: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {
     let methods = TABLE.iter().flat_map(|&(service, route, access, names)| {
-        names.iter().map(move |name| Method { path: format!("/{service}/{name}"), access, route })
+        names.iter().map(move |name| Method {
+            path: format!("/{service}/{name}"),
+            access,
+            route,
+            reads_only: route.is_some() && READING.iter().any(|verb| name.starts_with(verb)),
+            for_one_sandbox: route == Some(Route::Sandbox) || FOR_ONE_SANDBOX.contains(name),
+        })
     });
     methods.map(|method| (method.path.clone(), method)).collect()
 });

@@ -1,7 +1,7 @@
 //! Settings that every service takes, as flags or `BERTH_*` variables. Secrets come from variables
 //! alone, since any user of a machine can read a command line.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
@@ -9,7 +9,9 @@ use http::Uri;
 use secrecy::SecretString;
 
 #[derive(Args, Clone, Debug)]
-#[command(after_help = "BERTH_MESH_TOKEN must hold the secret that the mesh's processes share.")]
+#[command(
+    after_help = "Without --tls-dir, BERTH_MESH_TOKEN must hold the secret that the mesh's processes share."
+)]
 pub struct Options {
     /// Where to serve gRPC.
     #[arg(long, env = "BERTH_LISTEN")]
@@ -17,6 +19,12 @@ pub struct Options {
     /// Where to serve Prometheus metrics, at /metrics.
     #[arg(long, env = "BERTH_METRICS_LISTEN")]
     pub metrics_listen: Option<SocketAddr>,
+    /// A directory with ca.pem, cert.pem and key.pem, for mutual TLS with the rest of the mesh.
+    #[arg(long, env = "BERTH_TLS_DIR")]
+    pub tls_dir: Option<PathBuf>,
+    /// For the gateway: a directory with the cert.pem and key.pem of its public ports.
+    #[arg(long, env = "BERTH_PUBLIC_TLS_DIR")]
+    pub public_tls_dir: Option<PathBuf>,
     /// The OTLP/gRPC collector to send traces to.
     #[arg(long, env = "BERTH_OTLP_ENDPOINT")]
     pub otlp_endpoint: Option<Uri>,
@@ -26,18 +34,46 @@ pub struct Options {
     /// How to write logs to standard error.
     #[arg(long, env = "BERTH_LOG_FORMAT", default_value = "json")]
     pub log_format: LogFormat,
-    /// The policy service.
-    #[arg(long, env = "BERTH_POLICY_URL", default_value = "http://127.0.0.1:7701")]
-    pub policy_url: Uri,
+    /// The policy service. This and the next four take one URL, or one for each replica.
+    #[arg(
+        long,
+        env = "BERTH_POLICY_URL",
+        value_delimiter = ',',
+        default_value = "http://127.0.0.1:7701"
+    )]
+    pub policy_url: Vec<Uri>,
     /// The scheduler.
-    #[arg(long, env = "BERTH_SCHEDULER_URL", default_value = "http://127.0.0.1:7702")]
-    pub scheduler_url: Uri,
+    #[arg(
+        long,
+        env = "BERTH_SCHEDULER_URL",
+        value_delimiter = ',',
+        default_value = "http://127.0.0.1:7702"
+    )]
+    pub scheduler_url: Vec<Uri>,
     /// The volume service.
-    #[arg(long, env = "BERTH_VOLUME_URL", default_value = "http://127.0.0.1:7703")]
-    pub volume_url: Uri,
+    #[arg(
+        long,
+        env = "BERTH_VOLUME_URL",
+        value_delimiter = ',',
+        default_value = "http://127.0.0.1:7703"
+    )]
+    pub volume_url: Vec<Uri>,
     /// The snapshot service.
-    #[arg(long, env = "BERTH_SNAPSHOT_URL", default_value = "http://127.0.0.1:7704")]
-    pub snapshot_url: Uri,
+    #[arg(
+        long,
+        env = "BERTH_SNAPSHOT_URL",
+        value_delimiter = ',',
+        default_value = "http://127.0.0.1:7704"
+    )]
+    pub snapshot_url: Vec<Uri>,
+    /// The data-mount service.
+    #[arg(
+        long,
+        env = "BERTH_DATA_MOUNT_URL",
+        value_delimiter = ',',
+        default_value = "http://127.0.0.1:7705"
+    )]
+    pub data_mount_url: Vec<Uri>,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug)]

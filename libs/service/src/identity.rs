@@ -1,19 +1,24 @@
 //! Who is calling.
 //!
-//! A tenant's token stops at the gateway. Inside the mesh every call carries the mesh's token, and
-//! may name a caller that it acts for. Without that token, an inner port believes nothing.
+//! A tenant's token stops at the gateway. Inside the mesh every call comes with a certificate, or
+//! else the mesh's token, and may name a caller that it acts for. Without that proof, an inner port
+//! believes nothing.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use berth_api::{
     Fault, Reason,
     name::{Kind, Name, check_id},
 };
-use http::{HeaderMap, HeaderValue};
+use http::HeaderMap;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 
 use crate::uid::TenantUid;
 
-pub(crate) const CALLER_HEADER: &str = "x-berth-caller";
+const CALLER_HEADER: &str = "x-berth-caller";
+/// Apart from the caller, so that a process of an earlier release still reads that.
+const KEY_HEADER: &str = "x-berth-caller-key";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Caller {
@@ -30,24 +35,64 @@ impl Caller {
         caller.ok_or_else(|| Reason::Internal.because("this method was reached with no caller"))
     }
 
-    pub(crate) fn to_header(&self) -> Option<HeaderValue> {
-        let text = match self {
-            Self::Mesh => return None,
-            Self::Admin => "admin".to_owned(),
-            Self::Tenant(tenant) => format!("{}/{}", tenant.uid, tenant.id),
+    /// Makes `headers` name this caller, whatever they said before.
+    pub(crate) fn write(&self, headers: &mut HeaderMap) {
+        let (caller, key) = match self {
+            Self::Mesh => (None, None),
+            Self::Admin => (Some("admin".to_owned()), None),
+            Self::Tenant(Tenant { uid, id, key }) => {
+                (Some(format!("{uid}/{id}")), key.as_ref().map(KeyInfo::to_header))
+            }
         };
-        Some(text.try_into().expect("ids are ASCII"))
+        for (name, text) in [(CALLER_HEADER, caller), (KEY_HEADER, key)] {
+            match text {
+                Some(text) => headers.insert(name, text.try_into().expect("ids are ASCII")),
+                None => headers.remove(name),
+            };
+        }
     }
 
-    fn from_header(header: Option<&HeaderValue>) -> Option<Self> {
-        let Some(header) = header else { return Some(Self::Mesh) };
+    pub(crate) fn read(headers: &HeaderMap) -> Option<Self> {
+        let Some(header) = headers.get(CALLER_HEADER) else { return Some(Self::Mesh) };
         match header.to_str().ok()? {
             "admin" => Some(Self::Admin),
             text => {
                 let (uid, id) = text.split_once('/')?;
-                Some(Self::Tenant(Tenant { uid: TenantUid::parse(uid).ok()?, id: id.to_owned() }))
+                let key = match headers.get(KEY_HEADER) {
+                    Some(key) => Some(KeyInfo::from_header(key.to_str().ok()?)?),
+                    None => None,
+                };
+                Some(Self::Tenant(Tenant { uid: TenantUid::parse(uid).ok()?, id: id.into(), key }))
             }
         }
+    }
+}
+
+/// The key that a tenant called with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyInfo {
+    pub id: String,
+    pub expire_time: Option<SystemTime>,
+}
+
+impl KeyInfo {
+    /// `ID`, or `ID/SECONDS.NANOSECONDS` for a key that expires.
+    fn to_header(&self) -> String {
+        match self.expire_time.map(|time| time.duration_since(UNIX_EPOCH).unwrap_or_default()) {
+            Some(end) => format!("{}/{}.{:09}", self.id, end.as_secs(), end.subsec_nanos()),
+            None => self.id.clone(),
+        }
+    }
+
+    fn from_header(text: &str) -> Option<Self> {
+        let Some((id, end)) = text.split_once('/') else {
+            return Some(Self { id: text.into(), expire_time: None });
+        };
+        let (seconds, nanos) = end.split_once('.')?;
+        let end = UNIX_EPOCH
+            .checked_add(Duration::from_secs(seconds.parse().ok()?))?
+            .checked_add(Duration::from_nanos(nanos.parse().ok()?))?;
+        Some(Self { id: id.into(), expire_time: Some(end) })
     }
 }
 
@@ -57,9 +102,15 @@ impl Caller {
 pub struct Tenant {
     pub uid: TenantUid,
     pub id: String,
+    /// `None` when a service acts for the tenant unasked.
+    pub key: Option<KeyInfo>,
 }
 
 impl Tenant {
+    pub fn new(uid: TenantUid, id: impl Into<String>) -> Self {
+        Self { uid, id: id.into(), key: None }
+    }
+
     /// Splits a request into its tenant and its message.
     pub fn of<T>(request: tonic::Request<T>) -> Result<(Self, T), Fault> {
         match Caller::of(&request)? {
@@ -128,8 +179,34 @@ pub(crate) struct MeshToken(pub SecretString);
 impl Authenticate for MeshToken {
     async fn authenticate(&self, token: &str, headers: &HeaderMap) -> Result<Caller, Fault> {
         let known: bool = token.as_bytes().ct_eq(self.0.expose_secret().as_bytes()).into();
-        Caller::from_header(headers.get(CALLER_HEADER)).filter(|_| known).ok_or_else(|| {
+        Caller::read(headers).filter(|_| known).ok_or_else(|| {
             Reason::BadToken.because("this port serves the mesh alone: call the gateway")
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caller_replaces_the_one_before_and_is_read_back() {
+        let tenant = Tenant::new(TenantUid::generate(), "acme");
+        let with_key = |expire_time| {
+            let key = Some(KeyInfo { id: "ci".into(), expire_time });
+            Caller::Tenant(Tenant { key, ..tenant.clone() })
+        };
+        let mut headers = HeaderMap::new();
+        for caller in [
+            with_key(Some(UNIX_EPOCH + Duration::new(1_900_000_000, 5))),
+            with_key(None),
+            Caller::Tenant(tenant.clone()),
+            Caller::Admin,
+            Caller::Mesh,
+        ] {
+            caller.write(&mut headers);
+            assert_eq!(Caller::read(&headers), Some(caller));
+        }
+        assert!(headers.is_empty());
     }
 }

@@ -2,24 +2,47 @@
 
 pub mod access;
 mod config;
+mod dial;
 mod identity;
+mod incoming;
 mod layer;
+mod member;
 mod peer;
+mod reach;
 mod server;
 mod shared;
+mod slots;
+mod step;
 mod tasks;
 mod telemetry;
+mod tls;
 pub mod uid;
 
 pub use config::{Options, parse_label, secret_from_env};
-pub use identity::{Authenticate, Caller, Tenant};
-pub use peer::{Mesh, Peer, endpoint};
+pub use dial::{Dialer, endpoint};
+pub use identity::{Authenticate, Caller, KeyInfo, Tenant};
+pub use layer::bearer;
+pub use member::{Member, check_host};
+pub use peer::{Mesh, Peer};
+pub use reach::{Reach, parse_range};
 pub use server::{Server, run};
 pub use shared::Shared;
+pub use slots::{Slot, Slots};
+pub use step::step;
 pub use tasks::Tasks;
+pub use tls::{MeshTls, PublicTls};
 
 /// Tells a host which sandbox a call is for, so that it need not read the request.
 pub const SANDBOX_HEADER: &str = "x-berth-sandbox";
+
+/// Beside [`SANDBOX_HEADER`]: the call is for the sandbox with this uid, and no later one of its name.
+pub const SANDBOX_UID_HEADER: &str = "x-berth-sandbox-uid";
+
+/// Tells a host that a call must not wake its sandbox, or keep it awake.
+pub const PASSIVE_HEADER: &str = "x-berth-passive";
+
+/// In a host's refusal, the metadata key which says that the call has had no effect.
+pub const UNREAD: &str = "unread";
 
 /// What a gRPC handler takes.
 pub type Call<T> = tonic::Request<T>;

@@ -9,58 +9,49 @@ use std::{
 use berth_api::{
     Fault, Reason, limits,
     mesh::v1::{
-        LocateHostRequest, host_mesh_service_client::HostMeshServiceClient,
+        DescribeSnapshotRequest, DiscardFilesRequest, Files, HostAddress, LocateHostRequest,
+        PlaceDataRequest, RemoveFilesRequest, Source, discard_files_request::Removal, files::Owner,
+        host_mesh_service_client::HostMeshServiceClient,
+        mount_mesh_service_client::MountMeshServiceClient,
+        policy_mesh_service_client::PolicyMeshServiceClient,
         scheduler_mesh_service_client::SchedulerMeshServiceClient,
         snapshot_mesh_service_client::SnapshotMeshServiceClient,
         volume_mesh_service_client::VolumeMeshServiceClient,
     },
 };
 use futures::future::BoxFuture;
-use http::{HeaderValue, Request, Response, Uri, header::AUTHORIZATION};
+use http::{Request, Response, Uri};
 use moka::sync::Cache;
-use secrecy::{ExposeSecret, SecretString};
-use tonic::{
-    Status,
-    body::Body,
-    transport::{Channel, Endpoint},
-};
+use tonic::{Status, body::Body};
 use tower::{Service, ServiceExt};
 
-use crate::{Caller, Options, access::Method, identity::CALLER_HEADER, telemetry, uid::TenantUid};
+use crate::{
+    Caller, Dialer, Member, Options,
+    access::Method,
+    dial::Link,
+    step, telemetry,
+    uid::{SnapshotUid, TenantUid},
+};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const PING_INTERVAL: Duration = Duration::from_secs(10);
 const ADDRESS_LIFETIME: Duration = Duration::from_secs(4);
 const UNUSED_CONNECTION_LIFETIME: Duration = Duration::from_secs(600);
 
-/// An endpoint with the mesh's HTTP/2 settings.
-pub fn endpoint(url: Uri) -> Endpoint {
-    Endpoint::from(url)
-        .connect_timeout(CONNECT_TIMEOUT)
-        .initial_stream_window_size(limits::STREAM_WINDOW)
-        .initial_connection_window_size(limits::CONNECTION_WINDOW)
-        .max_frame_size(limits::FRAME_BYTES)
-}
-
 /// A connection to one process of the mesh, made on first use and again when it breaks. Each call
-/// gets the mesh's token, the current trace and a time limit.
+/// gets its caller, the current trace and a time limit.
 #[derive(Clone)]
 pub struct Peer {
-    name: Arc<str>,
-    channel: Channel,
-    authorization: HeaderValue,
-    caller: Option<HeaderValue>,
+    link: Arc<Link>,
+    caller: Caller,
 }
 
 impl Peer {
-    fn new(name: &str, endpoint: Endpoint, authorization: &HeaderValue) -> Self {
-        let channel = endpoint.http2_keep_alive_interval(PING_INTERVAL).connect_lazy();
-        Self { name: name.into(), channel, authorization: authorization.clone(), caller: None }
+    pub(crate) fn new(link: Link) -> Self {
+        Self { link: Arc::new(link), caller: Caller::Mesh }
     }
 
     #[must_use]
     pub fn acting_for(&self, caller: &Caller) -> Self {
-        Self { caller: caller.to_header(), ..self.clone() }
+        Self { caller: caller.clone(), ..self.clone() }
     }
 }
 
@@ -74,18 +65,29 @@ impl Service<Request<Body>> for Peer {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let Self { name, channel, authorization, caller } = self.clone();
-        let longest = Method::longest(request.uri().path());
+        let Self { link, caller } = self.clone();
+        let url = request.uri().clone();
+        let longest = Method::longest(url.path());
         let headers = request.headers_mut();
-        headers.insert(AUTHORIZATION, authorization);
-        headers.remove(CALLER_HEADER);
-        headers.extend(caller.map(|caller| (http::HeaderName::from_static(CALLER_HEADER), caller)));
+        link.sign(headers);
+        caller.write(headers);
         telemetry::pass_trace(headers);
         Box::pin(async move {
-            let problem = match tokio::time::timeout(longest, channel.oneshot(request)).await {
-                Ok(Ok(response)) => return Ok(response),
+            let pass = |side| {
+                Method::step(url.path())
+                    .map_or(Ok(()), |method| step(format_args!("{method}.{side}")))
+            };
+            pass("before")?;
+            let answer = link.channel().oneshot(request);
+            let problem = match tokio::time::timeout(longest, answer).await {
+                Ok(Ok(response)) => return Ok(pass("after").map(|()| response)?),
                 Ok(Err(error)) => Fault::from(Status::from_error(error.into())).message,
                 Err(elapsed) => elapsed.to_string(),
+            };
+            let name = match link.member() {
+                Member::Host(host) => format!("host \"{host}\""),
+                Member::Scheduler => "the scheduler".into(),
+                service => format!("the {service} service"),
             };
             Err(Reason::Unavailable.because(format!("{name} did not answer: {problem}")).into())
         })
@@ -99,29 +101,40 @@ pub struct Mesh {
     pub scheduler: Peer,
     pub volume: Peer,
     pub snapshot: Peer,
-    authorization: HeaderValue,
-    addresses: Cache<String, String>,
-    connections: Cache<(String, Option<TenantUid>), Peer>,
+    pub data_mount: Peer,
+    schedulers: Arc<[Peer]>,
+    dialer: Dialer,
+    addresses: Cache<String, HostAddress>,
+    connections: Cache<(String, String, Option<TenantUid>), Peer>,
 }
 
 impl Mesh {
-    pub(crate) fn new(options: &Options, token: &SecretString) -> anyhow::Result<Self> {
-        let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
-        authorization.set_sensitive(true);
-        let peer = |name, url: &Uri| Peer::new(name, endpoint(url.clone()), &authorization);
-        Ok(Self {
-            policy: peer("the policy service", &options.policy_url),
-            scheduler: peer("the scheduler", &options.scheduler_url),
-            volume: peer("the volume service", &options.volume_url),
-            snapshot: peer("the snapshot service", &options.snapshot_url),
+    pub(crate) fn new(options: &Options, dialer: Dialer) -> Self {
+        let replicas = options.scheduler_url.chunks(1);
+        Self {
+            policy: dialer.dial(Member::Policy, &options.policy_url),
+            scheduler: dialer.dial(Member::Scheduler, &options.scheduler_url),
+            volume: dialer.dial(Member::Volume, &options.volume_url),
+            snapshot: dialer.dial(Member::Snapshot, &options.snapshot_url),
+            data_mount: dialer.dial(Member::DataMount, &options.data_mount_url),
+            schedulers: replicas.map(|url| dialer.dial(Member::Scheduler, url)).collect(),
             addresses: Cache::builder().time_to_live(ADDRESS_LIFETIME).build(),
             connections: Cache::builder().time_to_idle(UNUSED_CONNECTION_LIFETIME).build(),
-            authorization,
-        })
+            dialer,
+        }
+    }
+
+    pub fn policies(&self) -> PolicyMeshServiceClient<Peer> {
+        PolicyMeshServiceClient::new(self.policy.clone())
     }
 
     pub fn scheduler(&self) -> SchedulerMeshServiceClient<Peer> {
         SchedulerMeshServiceClient::new(self.scheduler.clone())
+    }
+
+    /// One replica, for a caller that must try another even when this one answers with an error.
+    pub fn scheduler_replica(&self, number: usize) -> SchedulerMeshServiceClient<Peer> {
+        SchedulerMeshServiceClient::new(self.schedulers[number % self.schedulers.len()].clone())
     }
 
     pub fn volumes(&self) -> VolumeMeshServiceClient<Peer> {
@@ -132,18 +145,74 @@ impl Mesh {
         SnapshotMeshServiceClient::new(self.snapshot.clone())
     }
 
+    pub fn mounts(&self) -> MountMeshServiceClient<Peer> {
+        MountMeshServiceClient::new(self.data_mount.clone())
+    }
+
+    /// A captured snapshot's uid, and what it was taken of.
+    pub async fn describe_snapshot(
+        &self,
+        tenant: TenantUid,
+        id: &str,
+    ) -> Result<(SnapshotUid, Source), Fault> {
+        let request = DescribeSnapshotRequest { tenant_uid: tenant.into(), snapshot_id: id.into() };
+        let found = self.snapshots().describe_snapshot(request).await?.into_inner();
+        Ok((SnapshotUid::parse(&found.snapshot_uid)?, found.source.unwrap_or_default()))
+    }
+
+    /// What the scheduler said of a host in the last few seconds, or `HostLost`.
+    pub async fn locate(&self, host: &str) -> Result<HostAddress, Fault> {
+        match self.addresses.get(host) {
+            Some(found) => Ok(found),
+            None => self.locate_anew(host).await,
+        }
+    }
+
+    /// [`Self::locate`], for a caller that must know of a loss at once.
+    pub async fn locate_anew(&self, host: &str) -> Result<HostAddress, Fault> {
+        self.addresses.invalidate(host);
+        let request = LocateHostRequest { host: host.to_owned() };
+        let found = self.scheduler().locate_host(request).await?.into_inner();
+        self.addresses.insert(host.to_owned(), found.clone());
+        Ok(found)
+    }
+
     /// A host's agent, at the address that the scheduler has for it.
     pub async fn host(&self, host: &str) -> Result<HostMeshServiceClient<Peer>, Fault> {
-        let address = match self.addresses.get(host) {
-            Some(address) => address,
-            None => {
-                let request = LocateHostRequest { host: host.to_owned() };
-                let address = self.scheduler().locate_host(request).await?.into_inner().address;
-                self.addresses.insert(host.to_owned(), address.clone());
-                address
-            }
-        };
+        let address = self.locate(host).await?.address;
         Ok(HostMeshServiceClient::new(self.host_at(host, &address, None)?))
+    }
+
+    /// `near` if it takes work, and otherwise a host that does. The answer is never cached, so that
+    /// nothing lands on a host that has just been drained.
+    pub async fn place_near(&self, tenant: TenantUid, near: &str) -> Result<String, Fault> {
+        let request =
+            PlaceDataRequest { tenant_uid: tenant.into(), near: near.into(), ..Default::default() };
+        Ok(self.scheduler().place_data(request).await?.into_inner().host)
+    }
+
+    /// Removes files from a host, or has the scheduler do so when a lost host is back.
+    pub async fn remove_files(
+        &self,
+        host: &str,
+        tenant: TenantUid,
+        owner: Owner,
+    ) -> Result<(), Fault> {
+        let files = Some(Files { owner: Some(owner) });
+        let request = RemoveFilesRequest { tenant_uid: tenant.into(), files };
+        match self.host(host).await {
+            Ok(mut agent) => Ok(agent.remove_files(request).await.map(drop)?),
+            Err(fault) if fault.reason == Reason::HostLost => {
+                self.discard(host, Removal::Remove(request)).await
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// Leaves a removal to the scheduler, which makes it as soon as the host answers.
+    pub async fn discard(&self, host: &str, removal: Removal) -> Result<(), Fault> {
+        let request = DiscardFilesRequest { host: host.into(), removal: Some(removal) };
+        Ok(self.scheduler().discard_files(request).await.map(drop)?)
     }
 
     /// A host's agent, for a caller that knows its address. With a `tenant`, the connection is that
@@ -156,13 +225,11 @@ impl Mesh {
     ) -> Result<Peer, Fault> {
         let connect = || {
             let window = tenant.map_or(limits::CONNECTION_WINDOW, |_| limits::TENANT_WINDOW);
-            let endpoint =
-                address.parse().map(|url| endpoint(url).initial_connection_window_size(window));
-            endpoint.map(|endpoint| {
-                Peer::new(&format!("host \"{host}\""), endpoint, &self.authorization)
-            })
+            let member = Member::Host(host.into());
+            address.parse::<Uri>().map(|url| self.dialer.dial_with_window(member, &[url], window))
         };
-        let connection = self.connections.try_get_with((address.to_owned(), tenant), connect);
+        let key = (host.to_owned(), address.to_owned(), tenant);
+        let connection = self.connections.try_get_with(key, connect);
         connection.map_err(|error| Fault::invalid("address", error))
     }
 }

@@ -1,19 +1,21 @@
 //! A service's life: start, serve, and stop on SIGINT or SIGTERM.
 
-use std::{process::ExitCode, sync::Arc, time::Duration};
+use std::{path::Path, process::ExitCode, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use axum::{Router, middleware, routing::get};
 use berth_api::limits;
 use http::header::CONTENT_TYPE;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tonic::{service::Routes, transport::server::TcpIncoming};
+use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tower::util::MapRequest;
 
 use crate::{
-    Authenticate, Mesh, Options, Tasks,
+    Authenticate, Dialer, Member, Mesh, MeshTls, Options, PublicTls, Tasks,
     identity::MeshToken,
+    incoming::{self, Incoming, Security},
     layer::{self, Metrics},
     secret_from_env, telemetry,
 };
@@ -29,10 +31,14 @@ pub fn run(
     options: Options,
     service: impl AsyncFnOnce(Server) -> anyhow::Result<()>,
 ) -> ExitCode {
+    crate::step::enable(name);
     let result = (|| {
+        // A service has a connection for each host, and a host has several files for each sandbox.
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
         let runtime = tokio::runtime::Runtime::new()?;
         let traces = runtime.block_on(async { telemetry::start(name, &options) })?;
-        let result = runtime.block_on(async { service(Server::new(options)?).await });
+        let result = runtime.block_on(async { service(Server::new(name, options)?).await });
         if let Some(Err(error)) = traces.map(|traces| traces.shutdown_with_timeout(GRACE)) {
             tracing::warn!(%error, "the last traces were not sent");
         }
@@ -53,30 +59,55 @@ pub struct Server {
     pub mesh: Mesh,
     pub tasks: Tasks,
     options: Options,
-    incoming: TcpIncoming,
-    mesh_token: Arc<MeshToken>,
+    incoming: Incoming,
+    /// `None` with mutual TLS.
+    mesh_token: Option<Arc<dyn Authenticate>>,
+    public_tls: Option<PublicTls>,
 }
 
 impl Server {
-    fn new(options: Options) -> anyhow::Result<Self> {
-        let token = secret_from_env("BERTH_MESH_TOKEN", 16)?;
+    fn new(name: &str, options: Options) -> anyhow::Result<Self> {
+        let (dialer, mesh_token) = match &options.tls_dir {
+            Some(directory) => (Dialer::Tls(certificates_of(name, directory)?), None),
+            None => {
+                let token = secret_from_env("BERTH_MESH_TOKEN", 16)?;
+                (
+                    Dialer::with_token(&token)?,
+                    Some(Arc::new(MeshToken(token)) as Arc<dyn Authenticate>),
+                )
+            }
+        };
+        let is_public = name == "gateway";
+        let public_tls = options.public_tls_dir.as_deref().filter(|_| is_public);
+        let public_tls = public_tls.map(PublicTls::open).transpose()?;
+        let security = match (&public_tls, &dialer) {
+            (Some(tls), _) => Security::Public(tls.clone()),
+            (None, Dialer::Tls(tls)) if !is_public => Security::Mutual(tls.clone()),
+            (None, _) => Security::Plain,
+        };
         // Bound first, so that callers queue while the service starts and are not turned away.
-        let incoming = TcpIncoming::bind(options.listen)
+        let incoming = incoming::listen(options.listen, security)
             .with_context(|| format!("cannot listen on {}", options.listen))?;
         Ok(Self {
-            mesh: Mesh::new(&options, &token)?,
-            options,
-            incoming: incoming.with_nodelay(Some(true)),
-            mesh_token: Arc::new(MeshToken(token)),
+            mesh: Mesh::new(&options, dialer),
             tasks: Tasks::default(),
+            options,
+            incoming,
+            mesh_token,
+            public_tls,
         })
+    }
+
+    /// The certificate of the gateway's public ports, if they have one.
+    pub fn public_tls(&self) -> Option<PublicTls> {
+        self.public_tls.clone()
     }
 
     /// Serves an inner port. `services` names those in `routes`, for reflection and health.
     pub async fn serve(self, routes: Routes, services: &[&str]) -> anyhow::Result<()> {
         let detach = middleware::from_fn_with_state(self.tasks.tracker.clone(), layer::detach);
         let identities = self.mesh_token.clone();
-        self.serve_with(routes.into_axum_router().layer(detach), services, identities).await
+        self.serve_to(routes.into_axum_router().layer(detach), services, identities).await
     }
 
     /// Serves `router` to the callers that `identities` knows.
@@ -85,6 +116,15 @@ impl Server {
         router: Router,
         services: &[&str],
         identities: Arc<dyn Authenticate>,
+    ) -> anyhow::Result<()> {
+        self.serve_to(router, services, Some(identities)).await
+    }
+
+    async fn serve_to(
+        self,
+        router: Router,
+        services: &[&str],
+        identities: Option<Arc<dyn Authenticate>>,
     ) -> anyhow::Result<()> {
         let metrics = Arc::new(Metrics::new());
         self.serve_metrics(metrics.clone()).await?;
@@ -98,6 +138,7 @@ impl Server {
             .add_service(reflection(services).build_v1()?)
             .add_service(reflection(services).build_v1alpha()?)
             .into_axum_router()
+            .layer(middleware::from_fn_with_state(self.tasks.stopping.clone(), layer::dismiss))
             .layer(middleware::from_fn_with_state(identities, layer::authorize))
             .layer(middleware::from_fn(layer::deadline))
             .layer(middleware::from_fn_with_state(metrics, layer::observe));
@@ -150,6 +191,17 @@ impl Server {
         });
         Ok(())
     }
+}
+
+fn certificates_of(program: &str, directory: &Path) -> anyhow::Result<MeshTls> {
+    let tls = MeshTls::open(directory)?;
+    let member = tls.member();
+    let fits = match &member {
+        Member::Host(_) => program == "host-agent",
+        service => program == service.to_string(),
+    };
+    ensure!(fits, "the certificate in {} is that of {member}", directory.display());
+    Ok(tls)
 }
 
 fn reflection(services: &[&str]) -> tonic_reflection::server::Builder<'static> {

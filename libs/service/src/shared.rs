@@ -22,4 +22,15 @@ impl<K: Eq + Hash, V> Shared<K, V> {
         values.insert(key, Arc::downgrade(&value));
         value
     }
+
+    /// The key's value, if somebody uses it.
+    pub fn find(&self, key: &K) -> Option<Arc<V>> {
+        self.0.lock().expect("nothing panics with the lock").get(key)?.upgrade()
+    }
+
+    /// Every value that somebody uses.
+    pub fn all(&self) -> Vec<Arc<V>> {
+        let values = self.0.lock().expect("nothing panics with the lock");
+        values.values().filter_map(Weak::upgrade).collect()
+    }
 }

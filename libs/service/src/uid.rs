@@ -62,6 +62,10 @@ uids! {
     VolumeUid,
     SandboxUid,
     SnapshotUid,
+    PolicyUid,
+    SecretUid,
+    PreviewUid,
+    MountUid,
     /// One change to one or more sandboxes.
     OperationUid,
 }

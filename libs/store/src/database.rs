@@ -40,7 +40,7 @@ pub struct Database {
     locks: PgPool,
     /// Callers queue here first, so that those who wait for one resource keep no connection.
     turns: Arc<Shared<Uuid, Mutex<()>>>,
-    schema: &'static str,
+    pub(crate) schema: &'static str,
 }
 
 impl Database {
@@ -50,6 +50,8 @@ impl Database {
         schema: &'static str,
         mut migrations: Migrator,
     ) -> anyhow::Result<Self> {
+        // The cloud SDKs bring a second provider, and `sslmode=verify-ca` needs one to be chosen.
+        rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
         let url = secret_from_env("BERTH_DATABASE_URL", 1)?;
         let options: PgConnectOptions =
             url.expose_secret().parse().context("BERTH_DATABASE_URL")?;
@@ -132,7 +134,8 @@ impl Database {
             .await;
     }
 
-    async fn try_lock(&self, resource: Uuid) -> Result<Option<Lock>> {
+    /// Takes the lock on a resource, unless somebody has it.
+    pub async fn try_lock(&self, resource: Uuid) -> Result<Option<Lock>> {
         let Ok(turn) = self.turns.get(resource, Mutex::default).try_lock_owned() else {
             return Ok(None);
         };

@@ -7,6 +7,7 @@
 mod column;
 mod database;
 mod error;
+mod notice;
 mod page;
 mod redis;
 mod request;
@@ -16,6 +17,7 @@ pub use self::{
     column::{Proto, timestamp},
     database::{Database, Lock, Transaction},
     error::{Error, Result, unique},
+    notice::{Deadline, LONGEST_WAIT, Notices, Subscription, timed_out},
     page::Page,
     redis::Redis,
     request::{Attempt, Request},

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::{Database, Lock, Result};
 
+#[derive(Clone)]
 pub struct Request {
     scope: Uuid,
     id: String,
@@ -56,13 +57,7 @@ impl Request {
             Ok(first) => return Ok(Attempt::First(first)),
             Err(error) => error,
         };
-        let earlier: Option<(Uuid, [u8; 32])> =
-            sqlx::query_as("SELECT target, fingerprint FROM requests WHERE scope = $1 AND id = $2")
-                .bind(self.scope)
-                .bind(&self.id)
-                .fetch_optional(&database.pool)
-                .await?;
-        match earlier {
+        match self.earlier(database).await? {
             None => Err(error),
             Some((target, fingerprint)) if fingerprint == self.fingerprint => {
                 Ok(Attempt::Repeat(target))
@@ -85,6 +80,17 @@ impl Request {
             Attempt::First(first) => Ok(first),
             Attempt::Repeat(target) => Ok((target.into(), database.lock(target).await?)),
         }
+    }
+
+    /// False before it has taken effect, and after it has been forgotten.
+    pub async fn is_recorded(&self, database: &Database) -> Result<bool> {
+        Ok(self.earlier(database).await?.is_some())
+    }
+
+    async fn earlier(&self, database: &Database) -> Result<Option<(Uuid, [u8; 32])>> {
+        let found =
+            sqlx::query_as("SELECT target, fingerprint FROM requests WHERE scope = $1 AND id = $2");
+        Ok(found.bind(self.scope).bind(&self.id).fetch_optional(&database.pool).await?)
     }
 
     /// Forgets the calls on `target`, whose work was undone, so that a retry starts afresh.

@@ -46,6 +46,10 @@ impl Update {
         chosen.then_some(value)
     }
 
+    pub fn has_etag(&self) -> bool {
+        !self.etag.is_empty()
+    }
+
     pub fn check_etag(&self, update_time: OffsetDateTime) -> Result<(), Fault> {
         if self.etag.is_empty() || self.etag == etag(update_time) {
             return Ok(());

@@ -1,11 +1,16 @@
-//! The system calls that need `unsafe`, each behind a safe function. No other crate has any.
+//! System calls behind safe functions. No other crate has any `unsafe`.
 
 #![allow(unsafe_code)]
 
 pub mod btrfs;
+pub mod command;
+pub mod epoll;
+pub mod fuse;
 pub mod loop_device;
 pub mod namespace;
+pub mod privileges;
 pub mod spawn;
+pub mod trace;
 
 use std::{
     io,

@@ -192,7 +192,18 @@ pub fn keep_freed_memory() {
     }
 }
 
-/// Hands back what [`keep_freed_memory`] has kept so far.
+/// Bounds the free memory at the top of each thread's heap, which [`release_freed_memory`] does not
+/// reach. By default that bound grows to twice the largest buffer that was ever freed.
+pub fn bound_freed_memory() {
+    // SAFETY: these only set the allocator's thresholds.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
+}
+
+/// Hands back the free memory that the allocator has kept so far.
 pub fn release_freed_memory() {
     // SAFETY: this touches only memory that is free.
     #[cfg(target_env = "gnu")]

@@ -1,4 +1,4 @@
-//! Process 1 of a sandbox: processes, terminals and files.
+//! Process 1 of a sandbox: processes, terminals, files and ports.
 //!
 //! One thread serves every call and moves all output. Whatever may wait on a filesystem of the
 //! sandbox runs on another, so a slow mount holds up only the calls that touch it. The binary is
@@ -6,22 +6,28 @@
 
 mod files;
 mod grpc;
+mod hostname;
 mod init;
+mod mounts;
 mod output;
 mod page;
+mod port;
 mod process;
 mod requests;
+mod resolver;
 mod root;
 mod sandbox;
+mod source;
 mod task;
 mod transport;
+mod trust;
 mod user;
 
 use std::error::Error;
 
 use berth_sys::spawn;
 
-use crate::{grpc::Agent, process::Reaper};
+use crate::{grpc::Agent, process::Reaper, sandbox::Spare, transport::Tether};
 
 fn main() -> Result<(), Box<dyn Error>> {
     if std::process::id() != 1 {
@@ -34,8 +40,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         // A thread stops once it has been idle for a while, which tells that a burst is over.
         .on_thread_stop(spawn::release_freed_memory)
         .build()?;
+    source::find_runtime()?;
     runtime.block_on(async {
-        let reaper = Reaper::start(child_signals)?;
-        Ok(grpc::serve(Agent::new(reaper), transport::connections()?).await?)
+        let tether = Tether::default();
+        let spare = Spare::prepare(Reaper::start(child_signals)?, tether.clone());
+        std::env::set_current_dir(transport::HOST_DIRECTORY)?;
+        let connections = transport::connections(transport::SOCKET.as_ref(), tether);
+        Ok(grpc::serve(Agent::new(spare), connections).await?)
     })
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use berth_sys::namespace;
-use rustix::mount::{MountFlags, mount_bind, mount_bind_recursive, mount_remount};
+use rustix::mount::{MountFlags, mount, mount_bind, mount_bind_recursive, mount_remount};
 
 use crate::{files::WORKSPACE, user::User};
 
@@ -20,8 +20,23 @@ const STAND_IN: &str = "/spool/root";
 const MOUNTS: [&str; 7] = ["workspace", "proc", "dev", "sys", "run/berth", "scratch", "tmp"];
 const SCRATCH_README: &str = "\
 /scratch is temporary: what is here is lost when the sandbox stops.
+A pause keeps it, and so does a snapshot with memory. Other snapshots leave it out.
 Put what must be kept in /workspace.
 ";
+
+/// Makes ready the filesystems that do not depend on the root.
+pub fn prepare() -> io::Result<()> {
+    // The runtime's own caches a thousand entries, and each keeps a dead process: 135 KB apiece in
+    // every save of memory.
+    mount("proc", "/proc", "proc", MountFlags::empty(), c"dentry_cache_limit=0")
+        .map_err(doing("mount", "/proc"))?;
+    for directory in ["/scratch", "/tmp"] {
+        fs::set_permissions(directory, Permissions::from_mode(0o1777))
+            .map_err(doing("open up", directory))?;
+    }
+    let _ = fs::write("/scratch/README", SCRATCH_README);
+    Ok(())
+}
 
 /// Makes the sandbox's root `/`. The spool and the cgroups can no longer be named afterwards.
 pub fn enter() -> io::Result<()> {
@@ -90,36 +105,8 @@ fn make_stand_in(stand_in: &Path) -> io::Result<()> {
     Ok(mount_remount(stand_in, MountFlags::BIND | MountFlags::RDONLY, "")?)
 }
 
-/// Gives the root that has been entered what programs expect of it.
-pub fn furnish(hostname: &str, image_user: &str) -> io::Result<()> {
-    rustix::system::sethostname(hostname.as_bytes()).map_err(doing("set", "the host name"))?;
-    for directory in ["/scratch", "/tmp"] {
-        fs::set_permissions(directory, Permissions::from_mode(0o1777))
-            .map_err(doing("open up", directory))?;
-    }
-    let hosts = format!(
-        "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t{hostname}\n"
-    );
-    // A sandbox that lacks these is of more use than one that cannot start.
-    let _ = fs::write("/scratch/README", SCRATCH_README);
-    let _ = cover("/etc/hosts", &hosts);
-    let _ = cover("/etc/hostname", &format!("{hostname}\n"));
-    let _ = hand_over_workspace(image_user);
-    Ok(())
-}
-
-/// Shows `content` at `path` and leaves the stored file as it is, so that no snapshot has it.
-fn cover(path: &str, content: &str) -> io::Result<()> {
-    if !Path::new(path).exists() {
-        fs::create_dir_all("/etc")?;
-        File::create(path)?;
-    }
-    let source = "/tmp/.berth-cover";
-    let covered = fs::write(source, content).and_then(|()| Ok(mount_bind(source, path)?));
-    fs::remove_file(source).and(covered)
-}
-
-fn hand_over_workspace(image_user: &str) -> io::Result<()> {
+/// Gives an empty volume to the image's user. Call it once the root has been entered.
+pub fn hand_over_workspace(image_user: &str) -> io::Result<()> {
     let User { uid, gid, .. } = User::find(image_user).map_err(io::Error::other)?;
     let unclaimed = uid != 0
         && fs::metadata(WORKSPACE)?.uid() == 0

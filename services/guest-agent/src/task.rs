@@ -1,6 +1,6 @@
 //! Running work away from the caller.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 
 use berth_api::{Fault, Reason};
 use tokio::task::JoinHandle;
@@ -13,6 +13,14 @@ pub fn blocking<T: Send + 'static, F: FnOnce() -> Result<T, Fault> + Send + 'sta
     work: F,
 ) -> impl Future<Output = Result<T, Fault>> + use<T, F> {
     outcome(tokio::task::spawn_blocking(work))
+}
+
+/// Starts a thread for calls that block. It is theirs once the result has been dropped, and until
+/// then does not end for being idle.
+pub fn reserve_thread() -> mpsc::Sender<()> {
+    let (reservation, ended) = mpsc::channel();
+    tokio::task::spawn_blocking(move || ended.recv());
+    reservation
 }
 
 /// Runs `work` to its end even if the caller goes away.

@@ -1,9 +1,9 @@
-use std::path::PathBuf;
+use std::{io, path::PathBuf, time::Duration};
 
 use berth_api::mesh::v1::RegisterHostRequest;
-use berth_service::{Options, parse_label, uid::SandboxUid};
+use berth_service::{Options, Reach, parse_label, parse_range};
 use bytesize::ByteSize;
-use clap::Parser;
+use clap::{ArgAction, Parser};
 use ipnet::IpNet;
 
 use crate::host::Host;
@@ -19,7 +19,7 @@ pub struct Arguments {
     pub name: String,
     /// Where the mesh reaches this agent. Default: the address that it listens on.
     #[arg(long, env = "BERTH_ADVERTISE_URL")]
-    advertise_url: Option<String>,
+    pub advertise_url: Option<String>,
     /// Labels for this host, as KEY=VALUE.
     #[arg(long = "label", env = "BERTH_HOST_LABELS", value_delimiter = ',', value_parser = parse_label)]
     labels: Vec<(String, String)>,
@@ -29,6 +29,14 @@ pub struct Arguments {
     /// The size of a new pool, unless the data directory is on btrfs. Default: 80% of what is free.
     #[arg(long, env = "BERTH_POOL_SIZE")]
     pub pool_size: Option<ByteSize>,
+    #[command(flatten)]
+    pub store: berth_objects::Options,
+    /// How often to make each volume that has changed durable. `0` means only when asked.
+    #[arg(long, env = "BERTH_DURABLE_INTERVAL", default_value = "1m", value_parser = humantime::parse_duration)]
+    pub durable_interval: Duration,
+    /// How much to keep of images and snapshots that are durable and not in use. Default: all that fits.
+    #[arg(long, env = "BERTH_CACHE_SIZE")]
+    pub cache_size: Option<ByteSize>,
     /// gVisor's runtime.
     #[arg(long, env = "BERTH_RUNSC", default_value = "runsc")]
     pub runsc: PathBuf,
@@ -38,25 +46,41 @@ pub struct Arguments {
     /// How many sandboxes may run here at once.
     #[arg(long, env = "BERTH_MAX_SANDBOXES", default_value = "1000")]
     pub max_sandboxes: usize,
+    /// How many runtimes to keep ready for starts, and as many for forks and resumes.
+    #[arg(long, env = "BERTH_WARM_SANDBOXES", default_value = "4")]
+    pub warm_sandboxes: u8,
     /// Ranges that are not public and that images may still be pulled from.
     #[arg(long, env = "BERTH_REGISTRY_ALLOW_PRIVATE", value_delimiter = ',', value_parser = parse_range)]
     pub registry_allow_private: Vec<IpNet>,
-    /// Ranges that are never dialled for a tenant, beside the clouds' metadata addresses.
-    #[arg(long, env = "BERTH_EGRESS_BLOCK", value_delimiter = ',', value_parser = parse_range)]
-    pub egress_block: Vec<IpNet>,
+    #[command(flatten)]
+    pub reach: Reach,
+    /// With `false` sandboxes have only loopback, and none that has a policy runs here.
+    #[arg(long, env = "BERTH_NETWORK", default_value = "true", action = ArgAction::Set)]
+    pub network: bool,
+    /// The egress proxy. Default: berth-egress, beside this program.
+    #[arg(long, env = "BERTH_EGRESS_PROXY")]
+    pub egress_proxy: Option<PathBuf>,
+    /// The filter for path scopes. Default: berth-scope, beside this program.
+    #[arg(long, env = "BERTH_SCOPE_FILTER")]
+    pub scope_filter: Option<PathBuf>,
+    #[command(flatten)]
+    pub mounts: crate::mounts::MountOptions,
 }
 
-/// A range, or one address.
-fn parse_range(text: &str) -> Result<IpNet, ipnet::AddrParseError> {
-    text.trim().parse::<std::net::IpAddr>().map(IpNet::from).or_else(|_| text.trim().parse())
+/// The program that was `given`, or else the one of that `name` beside this one.
+pub fn program(given: &Option<PathBuf>, name: &str) -> io::Result<PathBuf> {
+    match given {
+        Some(given) => std::path::absolute(given),
+        None => Ok(std::env::current_exe()?.with_file_name(name)),
+    }
+}
+
+pub fn cores() -> anyhow::Result<u32> {
+    Ok(std::thread::available_parallelism()?.get().try_into()?)
 }
 
 impl Arguments {
-    pub fn registration(
-        &self,
-        host: &Host,
-        running: &[SandboxUid],
-    ) -> anyhow::Result<RegisterHostRequest> {
+    pub fn registration(&self, host: &Host) -> anyhow::Result<RegisterHostRequest> {
         let memory = rustix::system::sysinfo();
         Ok(RegisterHostRequest {
             host: self.name.clone(),
@@ -65,10 +89,16 @@ impl Arguments {
                 .clone()
                 .unwrap_or_else(|| format!("http://{}", self.options.listen)),
             labels: self.labels.iter().cloned().collect(),
-            cpus: std::thread::available_parallelism()?.get().try_into()?,
+            cpus: cores()?,
             memory_bytes: memory.totalram * u64::from(memory.mem_unit),
             runtime_version: host.gvisor.version.clone(),
-            running_uids: running.iter().map(ToString::to_string).collect(),
+            running_uids: Vec::new(),
+            pool_uid: host.pool.uid().to_string(),
+            max_sandboxes: self.max_sandboxes.try_into().unwrap_or(u32::MAX),
+            cpu_features: berth_gvisor::CPU_FEATURES.clone(),
+            durable: host.store.is_some(),
+            policies: host.boundary.has_network(),
+            mount_drivers: host.mounts.programs.kinds(),
         })
     }
 }

@@ -16,7 +16,7 @@ pub enum Error {
     #[error("a later change to this sandbox or its volume has overtaken this one")]
     Overtaken,
     /// Some of the work is done, so it must be tried again and not undone.
-    #[error("the restore is not finished: {0}")]
+    #[error("the work is not finished: {0}")]
     Unfinished(io::Error),
     #[error("a sandbox still runs on this volume")]
     VolumeBusy,
@@ -24,12 +24,35 @@ pub enum Error {
     Full,
     #[error("the sandbox could not start: {0}")]
     Start(String),
+    #[error("the sandbox is not running, and has no saved memory")]
+    NotRunning,
+    #[error("the sandbox's memory could not be saved, and it runs on: {0}")]
+    Save(String),
+    #[error(
+        "the saved memory cannot be brought back: {0}. Its files are whole: to start afresh on \
+         them, ask for files only (--files-only)"
+    )]
+    Unusable(String),
     #[error(transparent)]
     Image(#[from] berth_image::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
     Fault(#[from] Fault),
+}
+
+impl Error {
+    pub fn is(&self, reason: Reason) -> bool {
+        matches!(self, Self::Fault(fault) if fault.reason == reason)
+    }
+
+    /// For a failure after which the old state is no longer there to go back to.
+    pub fn unfinished(self) -> Self {
+        match self {
+            Self::Unfinished(_) => self,
+            _ => Self::Unfinished(io::Error::other(self)),
+        }
+    }
 }
 
 impl From<berth_gvisor::Error> for Error {
@@ -41,20 +64,44 @@ impl From<berth_gvisor::Error> for Error {
     }
 }
 
+impl From<berth_tree::Error> for Error {
+    fn from(error: berth_tree::Error) -> Self {
+        use berth_tree::Error as Tree;
+        let reason = match error {
+            Tree::Io(error) => return Self::Io(error),
+            Tree::Store(_) => Reason::StoreFailed,
+            Tree::Limit(_) => Reason::LimitExceeded,
+            Tree::Cancelled => Reason::Unavailable,
+            Tree::Key(_) => Reason::Internal,
+            _ => Reason::DataDamaged,
+        };
+        reason.because(error).into()
+    }
+}
+
 impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        Fault::from(error).into()
+    }
+}
+
+impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         use berth_image::Error as Image;
         let reason = match &error {
-            Error::Fault(fault) => return fault.clone().into(),
+            Error::Fault(fault) => return fault.clone(),
             Error::Missing(kind, id) => {
-                return Reason::FilesMissing.because(&error).about(*kind, id).into();
+                return Reason::FilesMissing.because(&error).about(*kind, id);
             }
-            Error::Io(cause) | Error::Image(Image::Io(cause)) => return from_io(cause).into(),
+            Error::Io(cause) | Error::Image(Image::Io(cause)) => return from_io(cause),
             Error::Removed(_) | Error::Image(Image::NotFound(_)) => Reason::NotFound,
             Error::Overtaken | Error::Unfinished(_) => Reason::Unavailable,
             Error::VolumeBusy => Reason::VolumeInUse,
             Error::Full => Reason::NoCapacity,
             Error::Start(_) => Reason::StartFailed,
+            Error::NotRunning => Reason::SandboxNotRunning,
+            Error::Save(_) => Reason::SaveFailed,
+            Error::Unusable(_) => Reason::MemoryUnusable,
             Error::Image(Image::Corrupt(_)) => Reason::BadArchive,
             Error::Image(Image::Unsafe(_)) => Reason::UnsafeArchive,
             Error::Image(Image::Limit(_)) => Reason::LimitExceeded,
@@ -62,7 +109,7 @@ impl From<Error> for Status {
             Error::Image(Image::Denied(_)) => Reason::RegistryDenied,
             Error::Image(Image::Registry(_)) => Reason::RegistryFailed,
         };
-        reason.because(error).into()
+        reason.because(error)
     }
 }
 

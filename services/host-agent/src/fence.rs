@@ -50,6 +50,13 @@ impl Fences {
         self.marks.insert(uid, REMOVED);
     }
 
+    /// Lets in again what was removed from this host, and has lived on elsewhere.
+    pub fn readmit(&self, uid: Uuid) {
+        if self.was_removed(uid) {
+            self.marks.invalidate(&uid);
+        }
+    }
+
     pub fn was_removed(&self, uid: Uuid) -> bool {
         self.marks.get(&uid) == Some(REMOVED)
     }
@@ -68,6 +75,10 @@ mod tests {
         assert!(matches!(fences.pass(uid, 2), Err(Error::Overtaken)));
         fences.mark_removed(uid);
         assert!(matches!(fences.pass(uid, 4), Err(Error::Overtaken)));
+        fences.readmit(uid);
+        assert!(fences.pass(uid, 4).is_ok());
+        fences.readmit(uid);
+        assert!(matches!(fences.pass(uid, 3), Err(Error::Overtaken)));
     }
 
     #[test]

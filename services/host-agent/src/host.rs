@@ -9,19 +9,26 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use berth_api::limits::default_resources;
 use berth_gvisor::Gvisor;
 use berth_image::AddressGuard;
+use berth_objects::Store;
 use berth_pool::Pool;
 use berth_service::{Mesh, Server, Shared, Tasks, uid::TenantUid};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+use rustix::process::umask;
 use tokio::sync::{Notify, Semaphore};
 
 use crate::{
-    config::Arguments,
+    boundary::Boundary,
+    config::{Arguments, cores, program},
+    durable::{Cache, Timer, Transfers},
     error::{Error, Result},
     fence::Fences,
+    lease::Lease,
+    mounts::Mounts,
     report::Endings,
-    sandbox::Runs,
+    sandbox::{Runs, Spares, limits},
+    scope::Replacements,
 };
 
 #[derive(Clone)]
@@ -31,12 +38,22 @@ pub struct State {
     pub name: String,
     pub data_dir: PathBuf,
     pub pool: Pool,
+    pub store: Option<Arc<dyn Store>>,
+    pub transfers: Transfers,
+    pub cache: Cache,
+    pub timer: Timer,
+    pub lease: Lease,
     pub gvisor: Gvisor,
+    pub boundary: Boundary,
+    pub scope_filter: PathBuf,
+    pub replacements: Replacements,
+    pub mounts: Mounts,
     pub registries: AddressGuard,
     pub mesh: Mesh,
     pub tasks: Tasks,
     pub fences: Fences,
     pub runs: Runs,
+    pub spares: Spares,
     pub endings: Endings,
     pub exports: Shared<TenantUid, Semaphore>,
     /// Told when a tree has been removed.
@@ -54,11 +71,9 @@ impl Deref for Host {
 }
 
 impl Host {
-    pub fn open(arguments: &Arguments, server: &Server) -> anyhow::Result<Self> {
+    pub async fn open(arguments: &Arguments, server: &Server) -> anyhow::Result<Self> {
         berth_api::name::check_id("--name", &arguments.name)?;
         umask(0o022.into());
-        let files = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
 
         let directory = &arguments.data_dir;
         // Tenants' files keep their own modes and owners, so this is all that hides them.
@@ -73,19 +88,38 @@ impl Host {
         let claim = File::create(data_dir.join("agent.lock"))?;
         claim.try_lock().map_err(|_| anyhow!("another host agent uses {}", data_dir.display()))?;
 
+        let store = arguments.store.open().await?;
+        let interval =
+            Some(arguments.durable_interval).filter(|it| store.is_some() && !it.is_zero());
+        let advertised = arguments.advertise_url.as_ref().and_then(|url| url.parse().ok());
+        let fence = arguments.reach.watch(&arguments.options, advertised, &server.tasks).await;
+
         Ok(Self(Arc::new(State {
             name: arguments.name.clone(),
             gvisor: Gvisor::open(&data_dir, &arguments.runsc, &arguments.guest_agent)?,
             pool: Pool::open(&data_dir, arguments.pool_size.map(|size| size.as_u64()))?,
+            store,
+            transfers: Transfers::default(),
+            cache: Cache::default(),
+            timer: Timer::new(interval),
+            lease: Lease::default(),
+            mounts: Mounts::open(&arguments.mounts, &data_dir, fence.clone())?,
             data_dir,
+            boundary: Boundary::open(arguments, fence, &server.tasks).await?,
+            replacements: Replacements::default(),
+            scope_filter: program(&arguments.scope_filter, "berth-scope")?,
             registries: AddressGuard::new(
                 arguments.registry_allow_private.clone(),
-                arguments.egress_block.clone(),
+                arguments.reach.egress_block.clone(),
             ),
             mesh: server.mesh.clone(),
             tasks: server.tasks.clone(),
             fences: Fences::default(),
             runs: Runs::new(arguments.max_sandboxes),
+            spares: Spares::new(
+                arguments.warm_sandboxes.into(),
+                limits(default_resources(cores()?)),
+            ),
             endings: Endings::default(),
             exports: Shared::default(),
             removed: Notify::new(),

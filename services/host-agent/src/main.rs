@@ -1,15 +1,22 @@
 //! The host agent: one machine's pool and sandboxes. It has no database. What it needs to know
 //! comes with each call or is on its disk, and its sandboxes keep running while it restarts.
 
+mod boundary;
 mod config;
+mod durable;
 mod error;
 mod fence;
 mod files;
 mod grpc;
+mod guest;
 mod host;
+mod lease;
+mod memory;
+mod mounts;
 mod relay;
 mod report;
 mod sandbox;
+mod scope;
 
 use std::process::ExitCode;
 
@@ -19,11 +26,23 @@ use crate::{config::Arguments, host::Host};
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    berth_sys::spawn::bound_freed_memory();
     berth_service::run("host-agent", arguments.options.clone(), async |server| {
-        let host = Host::open(&arguments, &server)?;
-        let running = host.recover()?;
-        server.tasks.spawn(host.clone().report(arguments.registration(&host, &running)?));
+        let host = Host::open(&arguments, &server).await?;
+        host.recover()?;
+        if host.store.is_some() {
+            server.tasks.spawn(host.clone().keep_lease());
+            server.tasks.spawn(host.clone().keep_durable());
+            server.tasks.spawn(host.clone().evict(arguments.cache_size.map(|it| it.as_u64())));
+        }
+        server.tasks.spawn(host.clone().report(arguments.registration(&host)?));
         server.tasks.spawn(host.clone().reclaim());
-        server.serve(grpc::routes(host), grpc::SERVICES).await
+        server.tasks.spawn(host.clone().keep_spares());
+        server.tasks.spawn(host.clone().keep_networks());
+        server.tasks.spawn(host.clone().watch_scopes());
+        server.tasks.spawn(host.clone().send_audit());
+        let served = server.serve(grpc::routes(host.clone()), grpc::SERVICES).await;
+        tokio::join!(host.drop_spares(), host.send_last_audit());
+        served
     })
 }

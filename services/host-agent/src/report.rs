@@ -1,11 +1,11 @@
-//! Tells the scheduler that this host is alive, and which of its sandboxes have ended by themselves.
-//! An ending that a crash loses shows as a missing sandbox at the next registration.
+//! Tells the scheduler that this host is alive, and which of its sandboxes are idle or have ended by
+//! themselves. An ending that a crash loses shows as a missing sandbox at the next registration.
 
 use std::{sync::Mutex, time::Duration};
 
 use berth_api::{
     Fault,
-    mesh::v1::{EndedRun, RegisterHostRequest, ReportHostRequest},
+    mesh::v1::{EndedRun, IdleRun, RegisterHostRequest, ReportHostRequest},
 };
 
 use crate::host::Host;
@@ -27,14 +27,25 @@ impl Endings {
 
 impl Host {
     pub async fn report(self, registration: RegisterHostRequest) {
-        while let Err(status) = self.mesh.scheduler().register_host(registration.clone()).await {
-            tracing::warn!(error = %Fault::from(status), "cannot register yet");
-            tokio::time::sleep(REGISTER_AGAIN).await;
-        }
         loop {
+            while !*self.lease.registered.borrow() {
+                let running_uids = self.running_uids();
+                let request = RegisterHostRequest { running_uids, ..registration.clone() };
+                match self.mesh.scheduler().register_host(request).await {
+                    Ok(_) => _ = self.lease.registered.send_replace(true),
+                    Err(status) => {
+                        tracing::warn!(error = %Fault::from(status), "cannot register yet");
+                        tokio::time::sleep(REGISTER_AGAIN).await;
+                    }
+                }
+            }
             tokio::time::sleep(HEARTBEAT).await;
             self.send_report().await;
         }
+    }
+
+    pub fn running_uids(&self) -> Vec<String> {
+        self.runs.all().iter().map(|run| run.identity.sandbox.into()).collect()
     }
 
     /// Tries at once, and leaves it to the heartbeat if that fails.
@@ -45,7 +56,15 @@ impl Host {
 
     async fn send_report(&self) {
         let ended = self.endings.with(|pending| pending.clone());
-        let request = ReportHostRequest { host: self.name.clone(), ended: ended.clone() };
+        let idle = self.runs.idle().into_iter().map(|run| IdleRun {
+            sandbox_uid: run.identity.sandbox.into(),
+            revision: run.terms().revision,
+        });
+        let request = ReportHostRequest {
+            host: self.name.clone(),
+            ended: ended.clone(),
+            idle: idle.collect(),
+        };
         match tokio::time::timeout(REPORT_TIMEOUT, self.mesh.scheduler().report_host(request)).await
         {
             Ok(Ok(_)) => self.endings.with(|pending| pending.retain(|run| !ended.contains(run))),

@@ -1,24 +1,59 @@
-use berth_api::{Reason, name::Kind};
+use berth_api::{Fault, Reason, name::Kind};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("the token is unknown or revoked")]
+    #[error("the token is unknown, expired or revoked")]
     UnknownToken,
     #[error("tenant \"{tenant}\" still has {}; delete them, or use force", kind.collection())]
     NotEmpty { tenant: String, kind: Kind },
-    #[error("a tenant may have {0} keys; revoke one first")]
-    TooManyKeys(i64),
-    #[error("this request has already given {0} tokens; make a new key")]
-    TooManyRepeats(i64),
+    #[error("a tenant may have {1} {kinds}; delete one first", kinds = .0.collection())]
+    TooMany(Kind, i64),
+    #[error("this request has already given {1} tokens; make a new {0}")]
+    TooManyRepeats(Kind, i64),
+    #[error("this key can make no {0} that allows more or lasts longer than itself")]
+    Stronger(Kind),
+    #[error("this key reaches only sandbox \"{0}\"")]
+    OtherSandbox(String),
+    #[error("policy \"{policy}\" is in use by sandboxes such as {}", sandboxes.join(", "))]
+    InUse { policy: String, sandboxes: Vec<String> },
+    #[error("host \"{0}\" does not run that sandbox")]
+    OtherHost(String),
+    #[error("that sandbox has another policy, or none")]
+    OtherPolicy,
+    #[error("this cursor is from another log, or one that is gone; begin again with none")]
+    CursorExpired,
+    #[error("the policy service has no BERTH_MASTER_KEY, which secrets and rules for HTTP need")]
+    NoMasterKey,
+    #[error("the policy service has no BERTH_PREVIEW_URL, which previews need")]
+    NoPreviewUrl,
+    #[error(transparent)]
+    Sealed(#[from] berth_keys::Error),
+    #[error("cannot make a certificate: {0}")]
+    Certificate(#[from] rcgen::Error),
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        use Refusal::*;
+        let reason = match &refusal {
+            UnknownToken => Reason::BadToken,
+            NotEmpty { .. } => Reason::TenantNotEmpty,
+            TooMany(..) | TooManyRepeats(..) => Reason::LimitExceeded,
+            Stronger(_) | OtherSandbox(_) | OtherHost(_) | OtherPolicy => Reason::NotAllowed,
+            InUse { policy, .. } => {
+                return Reason::PolicyInUse.because(&refusal).about(Kind::Policy, policy);
+            }
+            CursorExpired => Reason::CursorExpired,
+            NoMasterKey | NoPreviewUrl => Reason::NotConfigured,
+            Sealed(_) => Reason::DataDamaged,
+            Certificate(_) => Reason::Internal,
+        };
+        reason.because(refusal)
+    }
 }
 
 impl From<Refusal> for berth_store::Error {
     fn from(refusal: Refusal) -> Self {
-        let reason = match refusal {
-            Refusal::UnknownToken => Reason::BadToken,
-            Refusal::NotEmpty { .. } => Reason::TenantNotEmpty,
-            Refusal::TooManyKeys(_) | Refusal::TooManyRepeats(_) => Reason::LimitExceeded,
-        };
-        reason.because(refusal).into()
+        Self::Fault(refusal.into())
     }
 }

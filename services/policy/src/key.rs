@@ -1,40 +1,58 @@
 //! API keys. Only a token's hash is stored, so a repeated create cannot give the first token again:
 //! it adds another to the same key, and revoking the key ends both.
 
-use berth_api::{Fault, limits::Labels, name::Kind};
-use berth_service::{Caller, Tenant, uid::KeyUid};
-use berth_store::{Request, Result};
+use berth_api::{Fault, Reason, limits::Labels, name::Kind};
+use berth_service::{Tenant, uid::KeyUid};
+use berth_store::Result;
 use secrecy::SecretString;
+use time::OffsetDateTime;
 
 use crate::{
     Policy,
+    change::Change,
     error::Refusal,
-    store::keys::{self, Key},
+    store::keys::{self, Key, Limits, Owner},
     token,
 };
 
 const KEYS_PER_TENANT: i64 = 1000;
-const TOKENS_PER_KEY: i64 = 16;
+
+pub enum Holder {
+    Admin,
+    Tenant(Box<Owner>),
+}
 
 impl Policy {
+    /// `limits` has the id of its sandbox, if any, and not yet the uid.
     pub async fn create_key(
         &self,
-        tenant: &Tenant,
+        change: &Change,
         id: &str,
         labels: &Labels,
-        request: &Request,
+        mut limits: Limits,
     ) -> Result<(Key, SecretString)> {
+        let tenant = &change.tenant;
+        // Also on a repeat, or a request id would get a weak key a token for a strong one.
+        if !self.limits_of_caller(tenant).await?.may_make(&limits) {
+            return Err(Refusal::Stronger(Kind::Key).into());
+        }
         let commit = async {
-            if keys::count(&self.database.pool, tenant.uid).await? >= KEYS_PER_TENANT {
-                return Err(Refusal::TooManyKeys(KEYS_PER_TENANT).into());
+            if limits.expire_time.is_some_and(|end| end <= OffsetDateTime::now_utc()) {
+                return Err(Fault::invalid("key.expire_time", "it has passed").into());
+            }
+            if let Some(sandbox) = &limits.sandbox_id {
+                limits.sandbox_uid = Some(self.sandbox_uid(tenant.uid, sandbox).await?);
             }
             let uid = KeyUid::generate();
-            let mut transaction = self.database.begin(request, uid).await?;
-            keys::insert(&mut transaction, uid, tenant.uid, id, labels).await?;
-            transaction.commit().await?;
+            let mut transaction = change.begin(&self.database, uid).await?;
+            keys::insert(&mut transaction, uid, tenant.uid, id, labels, &limits).await?;
+            if keys::count(&mut transaction, tenant.uid).await? > KEYS_PER_TENANT {
+                return Err(Refusal::TooMany(Kind::Key, KEYS_PER_TENANT).into());
+            }
+            change.commit(transaction, change.event("create", Kind::Key, id)).await?;
             Ok(uid)
         };
-        let uid = request.once(&self.database, commit).await?.target();
+        let uid = change.request.once(&self.database, commit).await?.target();
         let key = keys::find(&self.database.pool, tenant.uid, id).await?;
         if key.uid != uid {
             return Err(Fault::not_found(Kind::Key, id).into());
@@ -42,31 +60,65 @@ impl Policy {
         Ok((key, self.issue_token(uid).await?))
     }
 
-    pub async fn revoke_key(&self, tenant: &Tenant, id: &str, request: &Request) -> Result<()> {
+    pub async fn revoke_key(&self, change: &Change, id: &str) -> Result<()> {
         let commit = async {
-            let key = keys::find(&self.database.pool, tenant.uid, id).await?;
-            let mut transaction = self.database.begin(request, key.uid).await?;
-            keys::delete(&mut transaction, key.uid).await?;
-            Ok(transaction.commit().await?)
+            let mut transaction = change.begin(&self.database, change.tenant.uid).await?;
+            keys::delete(&mut transaction, change.tenant.uid, id).await?;
+            change.commit(transaction, change.event("delete", Kind::Key, id)).await
         };
-        request.once(&self.database, commit).await?;
+        change.request.once(&self.database, commit).await?;
         self.redis.announce_revocation().await;
         Ok(())
     }
 
-    pub async fn authenticate(&self, hash: &[u8]) -> Result<Caller> {
+    pub async fn authenticate(&self, hash: &[u8]) -> Result<Holder> {
         // Timing can tell only how much of a hash matched, which leads to no token.
         if hash == self.admin {
-            return Ok(Caller::Admin);
+            return Ok(Holder::Admin);
         }
         let owner = keys::owner_of(&self.database.pool, hash).await?;
-        Ok(Caller::Tenant(owner.ok_or(Refusal::UnknownToken)?))
+        Ok(Holder::Tenant(owner.ok_or(Refusal::UnknownToken)?.into()))
+    }
+
+    /// The limits of the key that a call was made with. The admin has none.
+    pub async fn limits_of_caller(&self, tenant: &Tenant) -> Result<Limits> {
+        let Some(key) = &tenant.key else { return Ok(Limits::default()) };
+        match keys::find(&self.database.pool, tenant.uid, &key.id).await {
+            Err(error) if error.reason() == Reason::NotFound => Err(Refusal::UnknownToken.into()),
+            found => Ok(found?.limits),
+        }
     }
 
     pub async fn issue_token(&self, key: KeyUid) -> Result<SecretString> {
         let token = token::generate();
-        let added =
-            keys::add_token(&self.database.pool, key, token::hash(&token), TOKENS_PER_KEY).await?;
-        Ok(added.then_some(token).ok_or(Refusal::TooManyRepeats(TOKENS_PER_KEY))?)
+        let added = keys::add_token(&self.database.pool, key, token::hash(&token)).await?;
+        Ok(added.then_some(token).ok_or(Refusal::TooManyRepeats(Kind::Key, token::REPEATS))?)
+    }
+}
+
+impl Limits {
+    fn may_make(&self, other: &Self) -> bool {
+        let lasts = |end| other.expire_time.is_some_and(|other| other <= end);
+        !self.read_only && self.sandbox_id.is_none() && self.expire_time.is_none_or(lasts)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_key_makes_none_that_is_stronger() {
+        let now = OffsetDateTime::now_utc();
+        let lasting =
+            |hours| Limits { expire_time: Some(now + Duration::hours(hours)), ..Limits::default() };
+        let reading = Limits { read_only: true, ..Limits::default() };
+        let bound = Limits { sandbox_id: Some("box".into()), ..Limits::default() };
+        assert!([&lasting(1), &reading, &bound].iter().all(|it| Limits::default().may_make(it)));
+        assert!(lasting(2).may_make(&lasting(1)) && lasting(2).may_make(&lasting(2)));
+        assert!(!lasting(2).may_make(&lasting(3)) && !lasting(2).may_make(&reading));
+        assert!(!reading.may_make(&reading) && !bound.may_make(&bound));
     }
 }

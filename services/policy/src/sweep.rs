@@ -2,6 +2,7 @@
 
 use berth_api::{
     Fault, Reason,
+    mount::v1::{DeleteMountRequest, ListMountsRequest, mount_service_client::MountServiceClient},
     name::Kind,
     scheduler::v1::{
         DeleteSandboxRequest, ListSandboxesRequest, sandbox_service_client::SandboxServiceClient,
@@ -17,10 +18,14 @@ use berth_api::{
 use berth_service::{Caller, Mesh, Peer, Tenant};
 use berth_store::Result;
 
-use crate::Policy;
+use crate::{
+    Policy,
+    store::{policies, secrets},
+};
 
-/// Sandboxes come first, since a volume cannot go while one has it.
-const OWNED: [Owned; 4] = [Owned::Sandboxes, Owned::Volumes, Owned::Snapshots, Owned::Images];
+/// Sandboxes come first, since a volume or a mount cannot go while one has it.
+const OWNED: [Owned; 5] =
+    [Owned::Sandboxes, Owned::Volumes, Owned::Snapshots, Owned::Images, Owned::Mounts];
 
 #[derive(Clone, Copy)]
 enum Owned {
@@ -28,6 +33,7 @@ enum Owned {
     Volumes,
     Snapshots,
     Images,
+    Mounts,
 }
 
 impl Policy {
@@ -38,7 +44,12 @@ impl Policy {
                 return Ok(Some(kind));
             }
         }
-        Ok(None)
+        let connection = &mut *self.database.pool.acquire().await?;
+        let own = [
+            (Kind::Policy, policies::count(connection, tenant.uid).await?),
+            (Kind::Secret, secrets::count(connection, tenant.uid).await?),
+        ];
+        Ok(own.into_iter().find(|&(_, count)| count > 0).map(|(kind, _)| kind))
     }
 
     pub async fn sweep(&self, tenant: &Tenant) -> Result<()> {
@@ -49,8 +60,10 @@ impl Policy {
             {
                 for name in names {
                     match owned.delete(peer.clone(), name).await {
-                        Err(fault) if fault.reason != Reason::NotFound => return Err(fault.into()),
-                        _ => {}
+                        Err(Fault {
+                            reason: Reason::NotFound | Reason::WriteNotStored, ..
+                        }) => {}
+                        deleted => deleted?,
                     }
                 }
             }
@@ -66,6 +79,7 @@ impl Owned {
             Self::Volumes => (Kind::Volume, &mesh.volume),
             Self::Snapshots => (Kind::Snapshot, &mesh.snapshot),
             Self::Images => (Kind::Image, &mesh.snapshot),
+            Self::Mounts => (Kind::Mount, &mesh.data_mount),
         };
         (kind, peer.acting_for(&Caller::Tenant(tenant.clone())))
     }
@@ -92,6 +106,11 @@ impl Owned {
                 let page = client.list_images(ListImagesRequest::default()).await?;
                 page.into_inner().images.into_iter().map(|image| image.name).collect()
             }
+            Self::Mounts => {
+                let page =
+                    MountServiceClient::new(peer).list_mounts(ListMountsRequest::default()).await?;
+                page.into_inner().mounts.into_iter().map(|mount| mount.name).collect()
+            }
         })
     }
 
@@ -112,6 +131,10 @@ impl Owned {
             Self::Images => {
                 let request = DeleteImageRequest { name, ..Default::default() };
                 ImageServiceClient::new(peer).delete_image(request).await?
+            }
+            Self::Mounts => {
+                let request = DeleteMountRequest { name, ..Default::default() };
+                MountServiceClient::new(peer).delete_mount(request).await?
             }
         };
         Ok(())

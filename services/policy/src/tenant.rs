@@ -3,20 +3,25 @@
 use std::time::Duration;
 
 use berth_api::{
-    Fault,
+    Fault, Reason,
+    common::v1::Quota,
     limits::{self, GIB, Labels, MIB, TIB},
-    mesh::v1::{ForgetTenantRequest, LimitTenantRequest},
+    mesh::v1::{DestroyTenantRequest, ForgetTenantRequest, LimitTenantRequest},
     name::Kind,
 };
-use berth_service::uid::{KeyUid, TenantUid};
+use berth_service::{
+    Caller, Tenant,
+    uid::{KeyUid, TenantUid},
+};
 use berth_store::{Lock, Request, Result, Update};
 use secrecy::SecretString;
 
 use crate::{
     Policy,
+    change::Change,
     error::Refusal,
     store::{
-        keys,
+        keys::{self, Limits},
         tenants::{self, State, TenantRow},
     },
 };
@@ -26,9 +31,25 @@ const DEFAULT_STORAGE: u64 = 100 * GIB;
 /// A revoked key works for a few seconds more, and may still make something. So a deleted tenant
 /// is swept once more after this long, and only then forgotten.
 pub const LAST_SWEEP_AFTER: Duration = Duration::from_secs(15);
+/// How long a tenant's lock is kept for the object store. The key goes first, and the snapshot
+/// service carries on with the rest.
+const DESTROYING: Duration = Duration::from_secs(10);
 
 fn storage_limit(bytes: u64) -> Result<u64, Fault> {
     limits::size("storage_limit_bytes", bytes, DEFAULT_STORAGE, 64 * MIB..=1024 * TIB)
+}
+
+fn check_quota(quota: &Quota) -> Result<(), Fault> {
+    if !quota.cpus.is_finite() || quota.cpus < 0.0 {
+        return Err(Fault::invalid(
+            "quota.cpus",
+            "must be a number of cores, or zero for no limit",
+        ));
+    }
+    match i64::try_from(quota.memory_bytes) {
+        Ok(_) => Ok(()),
+        Err(_) => Err(Fault::invalid("quota.memory_bytes", "is too large; zero means no limit")),
+    }
 }
 
 impl Policy {
@@ -37,16 +58,19 @@ impl Policy {
         id: &str,
         labels: &Labels,
         storage_limit_bytes: u64,
+        quota: Quota,
         request: &Request,
     ) -> Result<(TenantRow, SecretString)> {
         let limit = storage_limit(storage_limit_bytes)?;
+        check_quota(&quota)?;
         let commit = async {
             let uid = TenantUid::generate();
             let mut transaction = self.database.begin(request, uid).await?;
-            tenants::insert(&mut transaction, uid, id, labels, limit).await?;
-            keys::insert(&mut transaction, KeyUid::generate(), uid, FIRST_KEY, &Labels::new())
-                .await?;
-            transaction.commit().await?;
+            tenants::insert(&mut transaction, uid, id, labels, limit, quota).await?;
+            let (key, unlimited) = (KeyUid::generate(), Limits::default());
+            keys::insert(&mut transaction, key, uid, FIRST_KEY, &Labels::new(), &unlimited).await?;
+            let change = Change::new(&Caller::Admin, Tenant::new(uid, id), request.clone());
+            change.commit(transaction, change.event("create", Kind::Key, FIRST_KEY)).await?;
             Ok(uid)
         };
         let uid = request.once(&self.database, commit).await?.target();
@@ -61,19 +85,25 @@ impl Policy {
         id: &str,
         update: &Update,
         storage_limit_bytes: Option<u64>,
+        quota: Option<Quota>,
         request: &Request,
     ) -> Result<TenantRow> {
         let limit = storage_limit_bytes.map(storage_limit).transpose()?;
+        quota.iter().try_for_each(check_quota)?;
         let commit = async {
             let uid = tenants::find(&self.database.pool, id).await?.uid;
             let lock = self.database.lock(uid).await?;
             update.check_etag(tenants::find(&self.database.pool, id).await?.update_time)?;
             let mut transaction = self.database.begin(request, uid).await?;
-            tenants::update(&mut transaction, uid, update.labels.as_ref(), limit).await?;
+            tenants::update(&mut transaction, uid, update.labels.as_ref(), limit, quota).await?;
             transaction.commit().await?;
             Ok((uid, lock))
         };
         let (uid, lock) = request.once_locked(&self.database, commit).await?;
+        if quota.is_some() {
+            // Gateways keep the rate limit with each key.
+            self.redis.announce_revocation().await;
+        }
         Ok(self.settle(uid, lock).await?.ok_or_else(|| Fault::not_found(Kind::Tenant, id))?)
     }
 
@@ -102,6 +132,7 @@ impl Policy {
                 let request = LimitTenantRequest {
                     tenant_uid: uid.into(),
                     storage_limit_bytes: tenant.storage_limit_bytes,
+                    quota: Some(tenant.quota.0),
                 };
                 self.mesh.scheduler().limit_tenant(request).await?;
                 tenants::mark_active(&self.database.pool, uid).await?;
@@ -109,14 +140,33 @@ impl Policy {
             }
             State::Deleting => {
                 let last = time::OffsetDateTime::now_utc() >= tenant.update_time + LAST_SWEEP_AFTER;
-                self.sweep(&tenant.identity()).await?;
+                let swept = self.sweep(&tenant.identity()).await;
+                // Neither a host nor a store that is down holds up the other's part.
+                let destroyed = self.destroy(uid).await;
+                swept?;
                 if last {
                     let request = ForgetTenantRequest { tenant_uid: uid.into() };
                     self.mesh.scheduler().forget_tenant(request).await?;
-                    tenants::delete(&self.database.pool, uid).await?;
+                }
+                match destroyed {
+                    Ok(()) if last => tenants::delete(&self.database.pool, uid).await?,
+                    Ok(()) => {}
+                    Err(error) => {
+                        tracing::warn!(%uid, %error, "a tenant's stored data is left for later")
+                    }
                 }
                 Ok(None)
             }
         }
+    }
+
+    /// Destroys the tenant's key, and all that it has in the object store. Nothing of a deleted
+    /// tenant's is promised any more, so this need not wait for the last sweep.
+    async fn destroy(&self, uid: TenantUid) -> Result<(), Fault> {
+        let mut snapshots = self.mesh.snapshots();
+        let destroy = snapshots.destroy_tenant(DestroyTenantRequest { tenant_uid: uid.into() });
+        let answer = tokio::time::timeout(DESTROYING, destroy).await;
+        answer.map_err(|_| Reason::DeadlineExceeded.because("it is still being deleted"))??;
+        Ok(())
     }
 }

@@ -1,20 +1,33 @@
 //! The scheduler: hosts, placement and the life of sandboxes.
 
+mod crew;
 mod error;
+mod fleet;
 mod grpc;
 mod host;
+mod lifecycle;
+mod periodic;
 mod placement;
+mod quota;
 mod reconcile;
 mod resources;
 mod sandbox;
 mod store;
 mod tenant;
+mod wait;
+mod watch;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use berth_service::{Mesh, Options};
-use berth_store::{Database, Redis};
+use berth_service::{Mesh, Options, Slots, Tasks};
+use berth_store::{Database, Notices, Redis};
 use clap::Parser;
+
+use crate::{fleet::Fleet, host::Leases, tenant::Turns};
+
+/// Each keeps a lock for the length of an upload, and most locks must stay free for quick work.
+const AWAITED_POINTS: usize = 16;
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Keeps hosts and sandboxes. Needs BERTH_DATABASE_URL and BERTH_REDIS_URL.
 #[derive(Parser)]
@@ -22,23 +35,44 @@ use clap::Parser;
 struct Arguments {
     #[command(flatten)]
     options: Options,
+    /// How long a host may run its sandboxes without reaching the scheduler, from 2s to 1h.
+    #[arg(long, env = "BERTH_HOST_LEASE", default_value = "20s", value_parser = host::parse_lease)]
+    host_lease: Duration,
 }
 
 #[derive(Clone)]
 struct Scheduler {
     database: Database,
+    notices: Notices,
     redis: Redis,
     mesh: Mesh,
+    tasks: Tasks,
+    fleet: Arc<Fleet>,
+    leases: Arc<Leases>,
+    turns: Arc<Turns>,
+    awaited_points: Arc<Slots>,
 }
 
 fn main() -> ExitCode {
-    berth_service::run("scheduler", Arguments::parse().options, async |server| {
+    let Arguments { options, host_lease } = Arguments::parse();
+    berth_service::run("scheduler", options, async move |server| {
+        let database = Database::open(&server, "scheduler", sqlx::migrate!()).await?;
         let scheduler = Scheduler {
-            database: Database::open(&server, "scheduler", sqlx::migrate!()).await?,
+            notices: Notices::listen(&database, &server.tasks),
+            database,
             redis: Redis::open()?,
             mesh: server.mesh.clone(),
+            tasks: server.tasks.clone(),
+            fleet: Arc::default(),
+            awaited_points: Arc::new(Slots::new(AWAITED_POINTS)),
+            leases: Arc::new(Leases::new(host_lease)),
+            turns: Arc::default(),
         };
-        server.tasks.reconcile(scheduler.clone(), Scheduler::reconcile);
+        scheduler.reconcile();
+        scheduler.watch_leases();
+        scheduler.serve_schedules();
+        let pool = scheduler.database.pool.clone();
+        server.tasks.every(TRIM_INTERVAL, "trim events", move || store::events::trim(pool.clone()));
         server.serve(grpc::routes(scheduler), grpc::SERVICES).await
     })
 }

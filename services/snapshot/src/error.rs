@@ -8,14 +8,39 @@ pub enum Refusal {
     TooManyImports(usize),
     #[error("the snapshot service is busy with other imports")]
     Busy,
+    #[error("the mesh has no object store: set BERTH_OBJECT_STORE")]
+    NoStore,
+    #[error("the upload lost its lease, or its files were deleted")]
+    UploadStopped,
+    #[error("the volume has been deleted, or has moved to another host")]
+    VolumeGone,
+    #[error("the volume or its sandbox changed while a durable point was taken")]
+    Changing,
+    #[error("the tenant has been deleted")]
+    TenantDestroyed,
+    #[error("the tenant's data is still being deleted")]
+    Destroying,
+    #[error("the database does not know this tenant, so nothing of its is freed")]
+    UnknownTenant,
+    #[error("the collection lost its lease")]
+    CollectionStopped,
+    #[error("{0} is still running")]
+    Occupied(&'static str),
 }
 
 impl From<Refusal> for berth_store::Error {
     fn from(refusal: Refusal) -> Self {
         let reason = match refusal {
-            Refusal::Collected => Reason::NotFound,
+            Refusal::Collected
+            | Refusal::VolumeGone
+            | Refusal::TenantDestroyed
+            | Refusal::UnknownTenant => Reason::NotFound,
             Refusal::TooManyImports(_) => Reason::LimitExceeded,
-            Refusal::Busy => Reason::Unavailable,
+            Refusal::Busy | Refusal::UploadStopped | Refusal::Changing | Refusal::Destroying => {
+                Reason::Unavailable
+            }
+            Refusal::NoStore => Reason::NotDurable,
+            Refusal::CollectionStopped | Refusal::Occupied(_) => Reason::NotReady,
         };
         reason.because(refusal).into()
     }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 impl Snapshots {
-    /// Holds the snapshot or image `target`. If there is none and `capture` is given, takes an
+    /// Holds the snapshot, image or point `target`. If there is none and `capture` is given, takes an
     /// automatic snapshot with that uid.
     pub async fn hold(
         &self,
@@ -44,14 +44,15 @@ impl Snapshots {
                 (snapshot.tenant_uid, self.capture(snapshot, &lock).await?.state)
             }
             (Some(snapshot), _) => (snapshot.tenant_uid, snapshot.state),
-            (None, None) => {
-                let image = images::get(pool, target.into()).await?.ok_or(Refusal::Collected)?;
-                (image.tenant_uid, image.state)
-            }
+            (None, None) => match images::get(pool, target.into()).await? {
+                Some(image) => (image.tenant_uid, image.state),
+                None => (tenant, State::Collected),
+            },
         };
-        if owner != tenant || !matches!(state, State::Ready | State::Deleted) {
-            return Err(Refusal::Collected.into());
+        if owner == tenant && matches!(state, State::Ready | State::Deleted) {
+            return holds::insert(pool, holder, target).await;
         }
-        holds::insert(pool, holder, target).await
+        let held = holds::insert_on_stored(pool, tenant, holder, target).await?;
+        Ok(held.then_some(()).ok_or(Refusal::Collected)?)
     }
 }

@@ -62,6 +62,7 @@ impl Snapshots {
         if imported.is_err() {
             self.undo_import(image.uid, &lock).await?;
         }
+        self.wake_queue();
         imported
     }
 
@@ -74,7 +75,11 @@ impl Snapshots {
         request: &Request,
     ) -> Result<Option<(Image, Lock)>> {
         let commit = async {
-            let place = PlaceDataRequest { tenant_uid: tenant.into() };
+            let place = PlaceDataRequest {
+                tenant_uid: tenant.into(),
+                near: String::new(),
+                ..Default::default()
+            };
             let host = self.mesh.scheduler().place_data(place).await?.into_inner().host;
             let uid = ImageUid::generate();
             let lock = self.database.lock(uid).await?;

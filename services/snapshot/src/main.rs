@@ -1,51 +1,66 @@
-//! The snapshot service: snapshots, images, their lineage and the holds on them.
+//! The snapshot service: snapshots, images, their lineage, the holds on them, and the object store.
 
+mod durable;
 mod error;
 mod grpc;
 mod hold;
 mod image;
+mod periodic;
 mod reconcile;
 mod snapshot;
 mod store;
+mod wait;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use berth_service::{Mesh, Options, Shared, uid::TenantUid};
-use berth_store::Database;
+use berth_service::{Mesh, Options, Shared, Tasks, uid::TenantUid};
+use berth_store::{Database, Notices};
 use clap::Parser;
 use tokio::sync::Semaphore;
 
+use crate::durable::Durable;
+
 const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Keeps snapshots and images. Needs BERTH_DATABASE_URL.
+/// Keeps snapshots and images. Needs BERTH_DATABASE_URL, and with an object store BERTH_MASTER_KEY.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    objects: berth_objects::Options,
 }
 
 #[derive(Clone)]
 struct Snapshots {
     database: Database,
+    notices: Notices,
     mesh: Mesh,
+    tasks: Tasks,
+    durable: Option<Arc<Durable>>,
     imports: Arc<Semaphore>,
     tenant_imports: Arc<Shared<TenantUid, Semaphore>>,
 }
 
 fn main() -> ExitCode {
-    berth_service::run("snapshot", Arguments::parse().options, async |server| {
+    let Arguments { options, objects } = Arguments::parse();
+    berth_service::run("snapshot", options, async |server| {
+        let durable = Durable::open(&objects).await?;
+        let database = Database::open(&server, "snapshot", sqlx::migrate!()).await?;
         let snapshots = Snapshots {
-            database: Database::open(&server, "snapshot", sqlx::migrate!()).await?,
+            notices: Notices::listen(&database, &server.tasks),
+            database,
             mesh: server.mesh.clone(),
+            tasks: server.tasks.clone(),
+            durable,
             imports: Arc::new(Semaphore::new(image::IMPORTS_PER_REPLICA)),
             tenant_imports: Arc::default(),
         };
         server.tasks.reconcile(snapshots.clone(), Snapshots::reconcile);
+        snapshots.keep_durable();
         let pool = snapshots.database.pool.clone();
-        server.tasks.every(PRUNE_INTERVAL, "prune the lineage", move || {
-            store::snapshots::prune(pool.clone())
-        });
+        server.tasks.every(PRUNE_INTERVAL, "prune old rows", move || store::prune(pool.clone()));
         server.serve(grpc::routes(snapshots), grpc::SERVICES).await
     })
 }

@@ -1,17 +1,19 @@
-//! Finishes captures and undoes imports that a crash cut off, and collects what nothing holds.
+//! Finishes captures and undoes imports that a crash cut off, deletes periodic snapshots that are
+//! past their age, and collects what nothing holds.
 
-use berth_api::mesh::v1::{Files, RemoveFilesRequest, files::Owner};
-use berth_service::uid::{ImageUid, SnapshotUid, TenantUid};
+use berth_api::mesh::v1::files::Owner;
+use berth_service::uid::{ImageUid, SnapshotUid};
 use berth_store::{Lock, Result};
 
 use crate::{
     Snapshots,
-    store::{State, holds, images, snapshots},
+    store::{State, holds, images, periodic, release, snapshots},
 };
 
 impl Snapshots {
     pub async fn reconcile(self) -> Result<()> {
         let (database, pool) = (&self.database, &self.database.pool);
+        periodic::expire(pool).await?;
         let snapshots = snapshots::unsettled(pool).await?;
         database.reconcile(snapshots, |uid, lock| self.settle_snapshot(uid, lock)).await;
         let images = images::unsettled(pool).await?;
@@ -28,8 +30,9 @@ impl Snapshots {
             State::Deleted if holds::keep_files(pool, uid).await? => Ok(()),
             State::Deleted | State::Collecting => {
                 snapshots::advance(pool, uid, State::Collecting).await?;
+                release::retire(pool, uid).await?;
                 let files = Owner::SnapshotUid(uid.into());
-                self.remove(&snapshot.source.0.host, snapshot.tenant_uid, files).await?;
+                self.mesh.remove_files(&snapshot.source.0.host, snapshot.tenant_uid, files).await?;
                 snapshots::advance(pool, uid, State::Collected).await
             }
         }
@@ -44,16 +47,12 @@ impl Snapshots {
             State::Deleted if holds::keep_files(pool, uid).await? => Ok(()),
             State::Deleted | State::Collecting | State::Collected => {
                 images::advance(pool, uid, State::Collecting).await?;
-                self.remove(&image.host, image.tenant_uid, Owner::ImageUid(uid.into())).await?;
+                release::retire(pool, uid).await?;
+                self.mesh
+                    .remove_files(&image.host, image.tenant_uid, Owner::ImageUid(uid.into()))
+                    .await?;
                 images::delete(pool, uid).await
             }
         }
-    }
-
-    async fn remove(&self, host: &str, tenant: TenantUid, owner: Owner) -> Result<()> {
-        let files = Some(Files { owner: Some(owner) });
-        let request = RemoveFilesRequest { tenant_uid: tenant.into(), files };
-        self.mesh.host(host).await?.remove_files(request).await?;
-        Ok(())
     }
 }

@@ -3,8 +3,12 @@
 
 use berth_api::{
     Fault,
+    common::v1::SavedMemory,
     limits::Labels,
-    mesh::v1::{DescribeSandboxRequest, DescribeVolumeRequest, EnsureSnapshotRequest},
+    mesh::v1::{
+        DescribeSandboxRequest, DescribeVolumeRequest, EnsureMemorySnapshotRequest,
+        EnsureSnapshotRequest, Source,
+    },
     name::Kind,
 };
 use berth_service::uid::{SnapshotUid, TenantUid};
@@ -19,7 +23,7 @@ use crate::{
 };
 
 pub enum Subject<'a> {
-    Sandbox(&'a str),
+    Sandbox { id: &'a str, with_memory: bool },
     Volume(&'a str),
 }
 
@@ -35,9 +39,14 @@ impl Snapshots {
         let commit = async {
             let (tenant_uid, uid) = (tenant.into(), SnapshotUid::generate());
             let source = match subject {
-                Subject::Sandbox(id) => {
-                    let request = DescribeSandboxRequest { tenant_uid, sandbox_id: id.into() };
-                    self.mesh.scheduler().describe_sandbox(request).await?.into_inner()
+                Subject::Sandbox { id, with_memory } => {
+                    let request = DescribeSandboxRequest {
+                        tenant_uid,
+                        sandbox_id: id.into(),
+                        in_place: false,
+                    };
+                    let described = self.mesh.scheduler().describe_sandbox(request).await?;
+                    Source { with_memory, ..described.into_inner() }
                 }
                 Subject::Volume(id) => {
                     let request = DescribeVolumeRequest { tenant_uid, volume_id: id.into() };
@@ -67,28 +76,43 @@ impl Snapshots {
         }
     }
 
-    /// Has the host take a snapshot that is `Making`, or undoes it if the host cannot.
-    pub async fn capture(&self, snapshot: Snapshot, _lock: &Lock) -> Result<Snapshot> {
-        let source = &snapshot.source.0;
-        let request = EnsureSnapshotRequest {
-            tenant_uid: snapshot.tenant_uid.into(),
-            snapshot_uid: snapshot.uid.into(),
-            volume_uid: source.volume_uid.clone(),
-            sandbox_uid: source.sandbox_uid.clone(),
-        };
-        let taken: Result<_> =
-            async { Ok(self.mesh.host(&source.host).await?.ensure_snapshot(request).await?) }.await;
+    /// Has the host take a snapshot that is `Making`, or undoes it if the host cannot. The row of an
+    /// automatic one stays while it is held, so that a fork's other children do not try again.
+    pub async fn capture(&self, mut snapshot: Snapshot, _lock: &Lock) -> Result<Snapshot> {
+        let taken = self.ask_host(&snapshot).await;
         if taken.as_ref().is_err_and(|error| error.is_final()) {
             let mut transaction = self.database.pool.begin().await?;
             Request::forget(&mut transaction, snapshot.uid).await?;
             snapshots::advance(&mut *transaction, snapshot.uid, State::Collecting).await?;
             transaction.commit().await?;
         }
-        taken?;
+        snapshot.source.0.memory = taken?;
         // An automatic snapshot lasts only while it is held, so that it never keeps a volume full.
         let state = if snapshot.id.is_some() { State::Ready } else { State::Deleted };
-        snapshots::advance(&self.database.pool, snapshot.uid, state).await?;
+        snapshots::record_capture(&self.database.pool, &snapshot, state, self.durable.is_some())
+            .await?;
+        if state == State::Ready {
+            self.wake_queue();
+        }
         Ok(Snapshot { state, ..snapshot })
+    }
+
+    async fn ask_host(&self, snapshot: &Snapshot) -> Result<Option<SavedMemory>> {
+        let source = &snapshot.source.0;
+        let files = EnsureSnapshotRequest {
+            tenant_uid: snapshot.tenant_uid.into(),
+            snapshot_uid: snapshot.uid.into(),
+            volume_uid: source.volume_uid.clone(),
+            sandbox_uid: source.sandbox_uid.clone(),
+        };
+        let mut host = self.mesh.host(&source.host).await?;
+        if !source.with_memory {
+            host.ensure_snapshot(files).await?;
+            return Ok(None);
+        }
+        let request =
+            EnsureMemorySnapshotRequest { snapshot: Some(files), fleeting: snapshot.id.is_none() };
+        Ok(Some(host.ensure_memory_snapshot(request).await?.into_inner()))
     }
 
     /// Frees the name. The reconciler frees the files.

@@ -21,6 +21,10 @@ impl Volumes {
     ) -> Result<Volume> {
         let gone = || Fault::not_found(Kind::Volume, id);
         let commit = async {
+            // A new size must reach a host.
+            if size_bytes.is_some() {
+                self.find_usable(tenant, id).await?;
+            }
             let (volume, lock) = self.find_locked(tenant, id).await?;
             let volume = self.advance(volume, &lock).await?.ok_or_else(gone)?;
             update.check_etag(volume.update_time)?;

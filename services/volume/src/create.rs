@@ -4,15 +4,15 @@
 use berth_api::{
     Fault,
     limits::{self, GIB, Labels, MIB, TIB},
-    mesh::v1::{DescribeSnapshotRequest, PlaceDataRequest, Source},
+    mesh::v1::Source,
     name::Kind,
 };
-use berth_service::uid::{SnapshotUid, TenantUid, VolumeUid, or_empty};
+use berth_service::uid::{SnapshotUid, TenantUid, VolumeUid};
 use berth_store::{Attempt, Request, Result};
 
 use crate::{
     Volumes,
-    store::{self, NewVolume, State, Volume},
+    store::{self, NewVolume, Volume},
 };
 
 pub const DEFAULT_SIZE: u64 = 10 * GIB;
@@ -45,7 +45,7 @@ impl Volumes {
                 id,
                 labels,
                 size_bytes: size(size_bytes, source.volume_size_bytes)?,
-                host: source.host.clone(),
+                host: self.mesh.place_near(tenant, &source.host).await?,
                 writer: None,
                 source_snapshot,
                 capture: matches!(origin, Origin::Volume(_)).then_some(source),
@@ -65,47 +65,22 @@ impl Volumes {
         Ok(made.ok_or_else(|| Fault::not_found(Kind::Volume, id))?)
     }
 
-    /// A volume whose files can be read.
-    pub async fn find_usable(&self, tenant: TenantUid, id: &str) -> Result<Volume> {
-        let volume = store::find(&self.database.pool, tenant, id).await?;
-        match volume.state {
-            State::Ready | State::Resizing => Ok(volume),
-            State::Creating => Err(Fault::not_ready(Kind::Volume, id, "being made").into()),
-            State::Deleting => Err(Fault::not_ready(Kind::Volume, id, "being deleted").into()),
-        }
-    }
-
-    pub async fn describe(&self, tenant: TenantUid, id: &str) -> Result<Source> {
-        let volume = self.find_usable(tenant, id).await?;
-        Ok(Source {
-            host: volume.host,
-            volume_uid: volume.uid.into(),
-            volume_id: volume.id,
-            volume_size_bytes: volume.size_bytes,
-            parent_uid: or_empty(volume.restored_snapshot_uid.or(volume.source_snapshot_uid)),
-            ..Source::default()
-        })
-    }
-
-    /// The snapshot that a new volume starts from, with its host and default size.
+    /// The snapshot that a new volume starts from, and what that is of.
     async fn locate(
         &self,
         tenant: TenantUid,
         origin: &Origin<'_>,
     ) -> Result<(Option<SnapshotUid>, Source)> {
-        let tenant_uid = tenant.into();
         Ok(match *origin {
             Origin::Empty => {
-                let placed =
-                    self.mesh.scheduler().place_data(PlaceDataRequest { tenant_uid }).await?;
-                let host = placed.into_inner().host;
-                (None, Source { host, volume_size_bytes: DEFAULT_SIZE, ..Source::default() })
+                (None, Source { volume_size_bytes: DEFAULT_SIZE, ..Source::default() })
             }
-            Origin::Volume(id) => (Some(SnapshotUid::generate()), self.describe(tenant, id).await?),
+            Origin::Volume(id) => {
+                (Some(SnapshotUid::generate()), self.find_usable(tenant, id).await?.source())
+            }
             Origin::Snapshot(id) => {
-                let request = DescribeSnapshotRequest { tenant_uid, snapshot_id: id.into() };
-                let found = self.mesh.snapshots().describe_snapshot(request).await?.into_inner();
-                (Some(SnapshotUid::parse(&found.snapshot_uid)?), found.source.unwrap_or_default())
+                let (snapshot, source) = self.mesh.describe_snapshot(tenant, id).await?;
+                (Some(snapshot), source)
             }
         })
     }

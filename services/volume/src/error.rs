@@ -8,6 +8,20 @@ pub enum Refusal {
     InUse { volume: String, writer: String },
     #[error("a size can only be raised, and this volume's is {0} bytes")]
     Shrinking(u64),
+    #[error(
+        "host \"{host}\" is lost, and volume \"{volume}\" never became durable; wait for the host, \
+         or delete the volume"
+    )]
+    NoPoint { host: String, volume: String },
+    #[error(
+        "host \"{host}\" is lost, and sandbox \"{sandbox}\" never became durable; wait for the host, \
+         or delete the sandbox to get volume \"{volume}\" as it was before"
+    )]
+    NoRoot { host: String, volume: String, sandbox: String },
+    #[error("the point that the volume was to move by is no longer its last")]
+    Superseded,
+    #[error("another change to the volume overtook this one")]
+    Overtaken,
 }
 
 impl From<Refusal> for berth_store::Error {
@@ -17,6 +31,11 @@ impl From<Refusal> for berth_store::Error {
                 .because(&refusal)
                 .about(Kind::Volume, volume)
                 .with("writer", writer),
+            Refusal::NoPoint { host, volume } | Refusal::NoRoot { host, volume, .. } => {
+                Reason::HostLost.because(&refusal).about(Kind::Volume, volume).with("host", host)
+            }
+            Refusal::Superseded => Reason::Conflict.because(refusal),
+            Refusal::Overtaken => Reason::Unavailable.because(refusal),
             Refusal::Shrinking(_) => Fault::invalid("size_bytes", refusal),
         })
     }

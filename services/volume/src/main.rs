@@ -4,15 +4,18 @@ mod change;
 mod create;
 mod error;
 mod grpc;
+mod hosts;
 mod reconcile;
+mod relocate;
 mod settle;
 mod store;
+mod wait;
 mod writer;
 
 use std::process::ExitCode;
 
 use berth_service::{Mesh, Options};
-use berth_store::Database;
+use berth_store::{Database, Notices};
 use clap::Parser;
 
 /// Keeps volumes. Needs BERTH_DATABASE_URL.
@@ -26,14 +29,17 @@ struct Arguments {
 #[derive(Clone)]
 struct Volumes {
     database: Database,
+    notices: Notices,
     mesh: Mesh,
 }
 
 fn main() -> ExitCode {
     berth_service::run("volume", Arguments::parse().options, async |server| {
         let database = Database::open(&server, "volume", sqlx::migrate!()).await?;
-        let volumes = Volumes { database, mesh: server.mesh.clone() };
+        let notices = Notices::listen(&database, &server.tasks);
+        let volumes = Volumes { database, notices, mesh: server.mesh.clone() };
         server.tasks.reconcile(volumes.clone(), Volumes::reconcile);
+        server.tasks.reconcile(volumes.clone(), Volumes::finish_moves);
         server.serve(grpc::routes(volumes), grpc::SERVICES).await
     })
 }

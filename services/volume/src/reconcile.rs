@@ -6,6 +6,14 @@ use berth_store::Result;
 use crate::{Volumes, store};
 
 impl Volumes {
+    /// A pass of its own, since a move may take long.
+    pub async fn finish_moves(self) -> Result<()> {
+        let this = &self;
+        let settle = |uid, lock| async move { this.settle(uid, &lock).await };
+        self.database.reconcile(store::moves::unfinished(&self.database.pool).await?, settle).await;
+        Ok(())
+    }
+
     pub async fn reconcile(self) -> Result<()> {
         let (this, pool) = (&self, &self.database.pool);
         let settle = |uid, lock| async move { this.settle(uid, &lock).await };

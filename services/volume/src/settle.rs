@@ -2,7 +2,7 @@
 //! lock next carries on from wherever a crash stopped.
 
 use berth_api::mesh::v1::{
-    EnsureVolumeRequest, Files, ReleaseHoldsRequest, RemoveFilesRequest, ResizeVolumeRequest,
+    EnsureVolumeRequest, ForgetHeadRequest, ReleaseHoldsRequest, ResizeVolumeRequest,
     TakeHoldRequest, files::Owner,
 };
 use berth_service::uid::{VolumeUid, or_empty};
@@ -22,8 +22,9 @@ impl Volumes {
         }
     }
 
-    /// `settle`, for a row that was read or written under `_lock`.
-    pub async fn advance(&self, volume: Volume, _lock: &Lock) -> Result<Option<Volume>> {
+    /// `settle`, for a row that was read or written under `lock`.
+    pub async fn advance(&self, volume: Volume, lock: &Lock) -> Result<Option<Volume>> {
+        let volume = self.finish_move(volume, lock).await?;
         match volume.state {
             State::Ready => return Ok(Some(volume)),
             State::Deleting => return self.remove(&volume).await.map(|()| None),
@@ -78,11 +79,13 @@ impl Volumes {
     }
 
     async fn remove(&self, volume: &Volume) -> Result<()> {
-        let request = RemoveFilesRequest {
+        let files = Owner::VolumeUid(volume.uid.into());
+        self.mesh.remove_files(&volume.host, volume.tenant_uid, files).await?;
+        let head = ForgetHeadRequest {
             tenant_uid: volume.tenant_uid.into(),
-            files: Some(Files { owner: Some(Owner::VolumeUid(volume.uid.into())) }),
+            volume_uid: volume.uid.into(),
         };
-        self.mesh.host(&volume.host).await?.remove_files(request).await?;
+        self.mesh.snapshots().forget_head(head).await?;
         if volume.source_snapshot_uid.is_some() {
             let holds =
                 ReleaseHoldsRequest { holder_uids: vec![volume.uid.into()], keep_lineage: false };

@@ -1,7 +1,12 @@
 //! A volume has one writer: the sandbox that it was attached to, until that sandbox is deleted.
 //! The scheduler owns these operations, and repeats them after a crash.
 
-use berth_api::{Fault, limits::Labels, name::Kind};
+use berth_api::{
+    Fault,
+    limits::Labels,
+    mesh::v1::{DisownVolumeRequest, discard_files_request::Removal},
+    name::Kind,
+};
 use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid, VolumeUid};
 use berth_store::Result;
 
@@ -20,7 +25,7 @@ pub struct Provision {
 }
 
 impl Volumes {
-    /// Returns the writer's generation.
+    /// Returns the writer's generation, and the volume's host.
     pub async fn attach(
         &self,
         tenant: TenantUid,
@@ -28,7 +33,7 @@ impl Volumes {
         id: &str,
         writer: &Writer,
         provision: Option<Provision>,
-    ) -> Result<u64> {
+    ) -> Result<(u64, String)> {
         let (pool, gone) = (&self.database.pool, || Fault::not_found(Kind::Volume, id));
         let lock = self.database.lock(uid).await?;
         let volume = match (self.get_owned(tenant, uid).await?, provision) {
@@ -52,7 +57,7 @@ impl Volumes {
         let volume = self.advance(volume, &lock).await?.ok_or_else(gone)?;
         let in_use =
             Refusal::InUse { volume: volume.id, writer: volume.writer_id.unwrap_or_default() };
-        Ok(store::attach(pool, uid, writer).await?.ok_or(in_use)?)
+        Ok((store::attach(pool, uid, writer).await?.ok_or(in_use)?, volume.host))
     }
 
     /// Does nothing unless `writer` has the volume.
@@ -64,9 +69,20 @@ impl Volumes {
         delete: bool,
     ) -> Result<()> {
         let lock = self.database.lock(uid).await?;
-        if self.get_owned(tenant, uid).await?.is_none_or(|volume| volume.writer_uid != Some(writer))
-        {
+        let found = self.get_owned(tenant, uid).await?;
+        let Some(volume) = found.filter(|volume| volume.writer_uid == Some(writer)) else {
             return Ok(());
+        };
+        // A move that its sandbox's deletion cut off may have taken the root along.
+        let volume = self.finish_move(volume, &lock).await?;
+        if volume.move_request.is_some_and(|request| request.0.sandbox_uid == writer.to_string()) {
+            let root = DisownVolumeRequest {
+                tenant_uid: tenant.into(),
+                volume_uid: uid.into(),
+                generation: 0,
+                sandbox_uid: writer.into(),
+            };
+            self.mesh.discard(&volume.host, Removal::Disown(root)).await?;
         }
         if !delete {
             return store::detach(&self.database.pool, uid).await;
@@ -75,7 +91,7 @@ impl Volumes {
         self.advance(volume, &lock).await.map(drop)
     }
 
-    async fn get_owned(&self, tenant: TenantUid, uid: VolumeUid) -> Result<Option<Volume>> {
+    pub async fn get_owned(&self, tenant: TenantUid, uid: VolumeUid) -> Result<Option<Volume>> {
         Ok(store::get(&self.database.pool, uid).await?.filter(|volume| volume.tenant_uid == tenant))
     }
 }

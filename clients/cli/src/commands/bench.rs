@@ -7,18 +7,18 @@ use crate::{context::Context, output, signals::Signals};
 
 #[derive(Args)]
 pub struct Bench {
-    /// The one to run; without it, all of them
-    #[arg(value_parser = PossibleValuesParser::new(berth_bench::names()))]
-    name: Option<String>,
-    /// Where to make the mesh's temporary directory, which needs 10 GiB of disk
+    /// The ones to run; without any, all but paused-memory and durable-memory
+    #[arg(value_name = "NAME", value_parser = PossibleValuesParser::new(berth_bench::names()))]
+    names: Vec<String>,
+    /// Where to make the mesh's temporary directory, which needs 10 GiB of disk, or 60 for durable-memory
     #[arg(long, default_value = "/var/tmp")]
     dir: PathBuf,
 }
 
 impl Bench {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let (name, mut signals) = (self.name.as_deref(), Signals::catch()?);
-        let report = berth_bench::run(name, &self.dir, output::note, signals.next()).await?;
+        let mut signals = Signals::catch()?;
+        let report = berth_bench::run(&self.names, &self.dir, output::note, signals.next()).await?;
         output::print(match context.out.json {
             true => serde_json::to_string_pretty(&report)?,
             false => report.to_string(),

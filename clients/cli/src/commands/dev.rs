@@ -4,11 +4,12 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use berth_dev::Programs;
-use clap::Args;
+use clap::{ArgGroup, Args};
 
 use crate::context::Context;
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("outage").conflicts_with_all(["hosts", "replicas"]))]
 pub struct Dev {
     /// Holds all of the mesh's data, from one start to the next
     #[arg(long, default_value = ".berth")]
@@ -16,11 +17,34 @@ pub struct Dev {
     /// How many host agents to run, each with a pool of its own
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u16).range(1..=32))]
     hosts: u16,
+    /// How many processes of each service to run
+    #[arg(long, default_value = "1", value_parser = clap::value_parser!(u16).range(1..=4))]
+    replicas: u16,
+    /// Starts no mesh: kills one process of the mesh in DIR, and keeps it down
+    #[arg(long, value_name = "PROCESS", group = "outage")]
+    take_down: Option<String>,
+    /// Starts no mesh: takes a host of the mesh in DIR down, kills its sandboxes and deletes its data
+    #[arg(long, value_name = "HOST", group = "outage")]
+    destroy_host: Option<String>,
+    /// Starts no mesh: lets a process or host that is down start again
+    #[arg(long, value_name = "PROCESS", group = "outage")]
+    bring_up: Option<String>,
 }
 
 impl Dev {
-    pub async fn run(self) -> Result<()> {
-        berth_dev::run(&self.dir, self.hosts).await
+    pub async fn run(self, context: &Context) -> Result<()> {
+        if let Some(name) = self.take_down {
+            berth_dev::take_down(&self.dir, &name)?;
+            context.out.done("took down", &name)
+        } else if let Some(name) = self.destroy_host {
+            berth_dev::destroy_host(&self.dir, &name)?;
+            context.out.done("destroyed", &name)
+        } else if let Some(name) = self.bring_up {
+            berth_dev::bring_up(&self.dir, &name)?;
+            context.out.done("brought up", &name)
+        } else {
+            berth_dev::run(&self.dir, self.hosts, self.replicas).await
+        }
     }
 }
 

@@ -39,6 +39,16 @@ pub struct Exec {
     /// Leaves it running, and prints its process id
     #[arg(long, short)]
     detach: bool,
+    /// Keeps the sandbox from an idle pause while it runs, as is the default except for a detached
+    /// program that listens on a socket
+    #[arg(long)]
+    keep_awake: bool,
+    /// Lets the sandbox pause while it runs detached and uses little CPU
+    #[arg(long, conflicts_with = "keep_awake")]
+    let_sleep: bool,
+    /// Sent to its group after each resume, and each fork or restore with memory
+    #[arg(long, value_name = "SIGNAL", value_parser = parse::signal)]
+    wake_signal: Option<i32>,
     /// Where it starts [default: /workspace]
     #[arg(long, value_name = "DIR")]
     cwd: Option<OsString>,
@@ -69,6 +79,8 @@ impl Exec {
             terminal: self.tty.then(stdio::terminal_size),
             timeout: self.timeout,
             labels: self.labels.into(),
+            keep_awake: (self.keep_awake || self.let_sleep).then_some(self.keep_awake),
+            wake_signal: self.wake_signal.unwrap_or_default(),
         };
         if self.detach {
             let process = client.start_process(&self.sandbox, command).await?;

@@ -1,18 +1,12 @@
 //! The two ways to start from an earlier instant.
 
 use anyhow::Result;
-use berth_api::{
-    name::id_of,
-    scheduler::v1::{Carried, Part},
-};
-use clap::Args;
+use berth_api::name::id_of;
+use berth_client::ForkSandboxRequest;
+use clap::{Args, builder::NonEmptyStringValueParser};
 
 use super::labels::NewLabels;
-use crate::{
-    context::Context,
-    output::{Printer, note, text::word},
-    parse,
-};
+use crate::{context::Context, parse};
 
 #[derive(Args)]
 pub struct Fork {
@@ -23,17 +17,39 @@ pub struct Fork {
     /// Makes N children, named NAME-1 to NAME-N: all of them or none
     #[arg(long, value_name = "N", value_parser = parse::count)]
     count: Option<u32>,
+    /// Forks the processes, /scratch and /tmp too, as is the default from a snapshot that has them
+    #[arg(long)]
+    memory: bool,
+    /// Leaves out the memory of a snapshot that has some
+    #[arg(long, conflicts_with = "memory")]
+    files_only: bool,
+    /// The children's policy [default: the one that the source has now]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    policy: Option<String>,
+    /// Leaves out the source's data mounts, and so its memory
+    #[arg(long, conflicts_with = "memory")]
+    without_mounts: bool,
     #[command(flatten)]
     labels: NewLabels,
 }
 
 impl Fork {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let (client, count) = (context.client()?, self.count.unwrap_or_default());
-        let fork = client.fork_sandbox(&self.source, &self.name, count, self.labels.into()).await?;
+        let request = ForkSandboxRequest {
+            source: self.source,
+            sandbox_id: self.name,
+            count: self.count.unwrap_or_default(),
+            labels: self.labels.into(),
+            memory: self.memory,
+            files_only: self.files_only,
+            without_mounts: self.without_mounts,
+            policy: self.policy.unwrap_or_default(),
+            ..Default::default()
+        };
+        let fork = context.client()?.fork(request).await?;
         let children = fork.sandboxes.iter().map(|child| id_of(&child.name));
         context.out.reply("scheduler.v1.ForkSandboxResponse", &fork, children)?;
-        explain(fork.carried, context.out);
+        context.out.carried(fork.carried);
         Ok(())
     }
 }
@@ -43,29 +59,22 @@ pub struct Restore {
     sandbox: String,
     /// One of a volume alone replaces /workspace and keeps the root
     snapshot: String,
+    /// Leaves out the memory of a snapshot that has some
+    #[arg(long)]
+    files_only: bool,
 }
 
 impl Restore {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let restored = context.client()?.restore_sandbox(&self.sandbox, &self.snapshot).await?;
+        let client = context.client()?;
+        let restored = match self.files_only {
+            true => client.restore_sandbox_files_only(&self.sandbox, &self.snapshot).await?,
+            false => client.restore_sandbox(&self.sandbox, &self.snapshot).await?,
+        };
         let line =
             format!("restored sandbox {} to {}", id_of(&self.sandbox), id_of(&self.snapshot));
         context.out.reply("scheduler.v1.RestoreSandboxResponse", &restored, [line])?;
-        explain(restored.carried, context.out);
+        context.out.carried(restored.carried);
         Ok(())
     }
-}
-
-fn explain(carried: Option<Carried>, out: Printer) {
-    let Some(carried) = carried.filter(|_| !out.json) else { return };
-    let clause = |what, parts: Vec<Part>| {
-        let parts: Vec<_> = parts.iter().map(|part| word(part.as_str_name())).collect();
-        (!parts.is_empty()).then(|| format!("{what} {}", parts.join(", ")))
-    };
-    let clauses = [
-        clause("copied", carried.copied().collect()),
-        clause("shared", carried.shared().collect()),
-        clause("left out", carried.left_out().collect()),
-    ];
-    note(&clauses.into_iter().flatten().collect::<Vec<_>>().join("; "));
 }

@@ -9,7 +9,11 @@ use berth_api::Fault;
 use berth_client::{Client, Image, RegistrySource, Source};
 use clap::{Args, Subcommand};
 
-use super::labels::{Filter, NewLabels};
+use super::{
+    labels::{Filter, NewLabels},
+    upload::{OnFailure, Upload},
+    wait::Wait,
+};
 use crate::{context::Context, output::Progress, stdio};
 
 const ARCHIVE_ENDINGS: &[&str] =
@@ -21,6 +25,8 @@ pub enum Command {
     Import(Import),
     /// Shows an image
     Get { name: String },
+    /// Shows an image once it is in the object store
+    Wait(Wait),
     /// Lists images
     List(Filter),
     /// Deletes an image; what was made from it stays whole
@@ -38,6 +44,9 @@ pub struct Import {
     /// Reads that user's password from standard input
     #[arg(long, requires = "username")]
     password_stdin: bool,
+    /// Returns only once it is in the object store
+    #[arg(long)]
+    durable: bool,
     #[command(flatten)]
     labels: NewLabels,
 }
@@ -46,7 +55,21 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let (client, out) = (context.client()?, context.out);
         match self {
-            Self::Import(import) => out.changed("imported image", &import.run(&client).await?),
+            Self::Import(import) => {
+                let durable = import.durable;
+                let mut image = import.run(&client).await?;
+                if durable {
+                    let (upload, call) =
+                        (Upload::Image(&image.name), client.wait_image(&image.name));
+                    image = upload.follow(context, &client, OnFailure::Fail, call).await?;
+                }
+                out.changed("imported image", &image)
+            }
+            Self::Wait(wait) => {
+                let call = client.wait_image_with(&wait.name, wait.timeout());
+                let upload = Upload::Image(&wait.name);
+                out.show(&upload.follow(context, &client, OnFailure::Remark, call).await?)
+            }
             Self::Get { name } => out.show(&client.get_image(&name).await?),
             Self::List(filter) => out.list(client.list_images(filter.into())).await,
             Self::Delete { name } => {
@@ -59,7 +82,7 @@ impl Command {
 
 impl Import {
     async fn run(self, client: &Client) -> Result<Image> {
-        let Self { name, source, username, password_stdin, labels } = self;
+        let Self { name, source, username, password_stdin, labels, .. } = self;
         let refuse =
             |problem: &str| Fault::invalid("source", format!("{} {problem}", source.display()));
         let (archive, length) = if source == Path::new("-") {

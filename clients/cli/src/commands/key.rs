@@ -1,9 +1,10 @@
 use anyhow::Result;
 use berth_api::name::{Kind, Name};
-use clap::{Args, Subcommand};
+use berth_client::Key;
+use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
 
 use super::labels::{Filter, NewLabels};
-use crate::context::Context;
+use crate::{context::Context, parse};
 
 #[derive(Args)]
 pub struct Command {
@@ -19,6 +20,15 @@ enum Verb {
     /// Makes a key, and prints only its token
     Create {
         name: String,
+        /// It makes only calls that change nothing and run nothing
+        #[arg(long)]
+        read_only: bool,
+        /// When it stops working: a duration from now, or a time in UTC [default: never]
+        #[arg(long, value_name = "WHEN", value_parser = parse::instant)]
+        expires: Option<prost_types::Timestamp>,
+        /// It reaches only this sandbox's commands, files, ports and audit
+        #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+        sandbox: Option<String>,
         #[command(flatten)]
         labels: NewLabels,
     },
@@ -45,8 +55,15 @@ impl Command {
         };
         let out = context.out;
         match self.verb {
-            Verb::Create { name, labels } => {
-                let created = client.create_key(&parent, &name, labels.into()).await?;
+            Verb::Create { name, read_only, expires, sandbox, labels } => {
+                let key = Key {
+                    read_only,
+                    expire_time: expires,
+                    sandbox: sandbox.unwrap_or_default(),
+                    labels: labels.into(),
+                    ..Default::default()
+                };
+                let created = client.create_key_with(&parent, &name, key).await?;
                 out.reply("policy.v1.CreateKeyResponse", &created, [&created.token])
             }
             Verb::Get { ref name } => out.show(&client.get_key(&qualify(name)?).await?),

@@ -43,6 +43,10 @@ pub struct LabelEdits {
 }
 
 impl LabelEdits {
+    pub fn is_empty(&self) -> bool {
+        self.label.is_empty() && self.remove_label.is_empty()
+    }
+
     pub fn apply(self, mut labels: Labels) -> Labels {
         labels.retain(|key, _| !self.remove_label.contains(key));
         labels.extend(self.label);

@@ -1,5 +1,6 @@
 //! The commands: a file for each noun, and for each verb that stands alone.
 
+mod audit;
 mod bench;
 mod cp;
 mod dev;
@@ -10,13 +11,24 @@ mod host;
 mod image;
 mod key;
 mod labels;
+mod lifecycle;
+mod mount;
+mod policy;
+mod port_forward;
+mod preview;
 mod process;
 mod profile;
+mod quota;
 mod sandbox;
+mod secret;
 mod snapshot;
+mod storage;
 mod tenant;
 mod tree;
+mod upload;
 mod volume;
+mod wait;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -43,7 +55,7 @@ pub enum Command {
     Process(process::Command),
     /// Copies a file or directory into, out of or between sandboxes
     Cp(cp::Copy),
-    /// Files in a running sandbox
+    /// Files in a sandbox
     #[command(subcommand)]
     File(file::Command),
     /// Captures of a sandbox or volume at one instant
@@ -51,10 +63,25 @@ pub enum Command {
     Snapshot(snapshot::Command),
     /// Makes sandboxes from one instant of another
     Fork(fork::Fork),
-    /// Puts a sandbox's files back as a snapshot has them
+    /// Puts a sandbox back as a snapshot has it
     Restore(fork::Restore),
     /// Draws what was forked from what
     Tree(tree::Tree),
+    /// Buckets that sandboxes see as directories, live or pinned
+    #[command(subcommand)]
+    Mount(mount::Command),
+    /// What sandboxes may reach, read and write
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Credentials that are added to requests, outside the sandbox
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// Shows what was allowed, denied, injected and changed
+    Audit(audit::Audit),
+    /// Prints an expiring address for a port in a sandbox
+    Preview(preview::Command),
+    /// Carries TCP from a port on this machine's loopback to one in a sandbox
+    PortForward(port_forward::PortForward),
     /// Tenants, for the admin
     #[command(subcommand)]
     Tenant(tenant::Command),
@@ -63,6 +90,12 @@ pub enum Command {
     /// The machines that run sandboxes, for the admin
     #[command(subcommand)]
     Host(host::Command),
+    /// Frees what nothing refers to in the object store, for the admin
+    Gc(storage::Gc),
+    /// Reads back all that is durable and exits 1 on damage, for the admin
+    Scrub(storage::Scope),
+    /// Wraps every tenant's key with the current master key, for the admin
+    Rewrap,
     /// Saved endpoints and tokens
     #[command(subcommand)]
     Profile(profile::Command),
@@ -85,8 +118,12 @@ impl Command {
             Self::Exec(command) => return command.run(context).await,
             Self::Process(command) => return command.run(context).await,
             Self::Cp(command) => return command.run(context).await,
+            Self::Policy(command) => return command.run(context).await,
+            Self::Mount(command) => return command.run(context).await,
+            Self::Gc(command) => return command.run(context).await,
+            Self::Scrub(scope) => return storage::scrub(context, scope).await,
             Self::Doctor => return dev::doctor(context),
-            Self::Dev(command) => command.run().await,
+            Self::Dev(command) => command.run(context).await,
             Self::Bench(command) => command.run(context).await,
             Self::Image(command) => command.run(context).await,
             Self::Volume(command) => command.run(context).await,
@@ -96,9 +133,14 @@ impl Command {
             Self::Fork(command) => command.run(context).await,
             Self::Restore(command) => command.run(context).await,
             Self::Tree(command) => command.run(context).await,
+            Self::Secret(command) => command.run(context).await,
+            Self::Audit(command) => command.run(context).await,
+            Self::Preview(command) => command.run(context).await,
+            Self::PortForward(command) => command.run(context).await,
             Self::Tenant(command) => command.run(context).await,
             Self::Key(command) => command.run(context).await,
             Self::Host(command) => command.run(context).await,
+            Self::Rewrap => storage::rewrap(context).await,
             Self::Profile(command) => command.run(context),
         }
         .map(|()| ExitCode::SUCCESS)

@@ -2,17 +2,23 @@ use anyhow::Result;
 use berth_client::Tenant;
 use clap::Subcommand;
 
-use super::labels::{Filter, LabelEdits, NewLabels, some_change};
+use super::{
+    labels::{Filter, LabelEdits, NewLabels, some_change},
+    quota::QuotaEdits,
+};
 use crate::{context::Context, parse};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Makes a tenant, and prints only its token
+    #[command(group = some_change().required(false))]
     Create {
         name: String,
         /// Bounds all that it stores [default: 100GiB]
         #[arg(long, value_name = "SIZE", value_parser = parse::size)]
         storage_limit: Option<u64>,
+        #[command(flatten)]
+        quota: QuotaEdits,
         #[command(flatten)]
         labels: NewLabels,
     },
@@ -20,13 +26,15 @@ pub enum Command {
     Get { name: Option<String> },
     /// Lists tenants
     List(Filter),
-    /// Changes a tenant's labels or storage limit
+    /// Changes a tenant's labels or limits
     #[command(group = some_change())]
     Update {
         name: String,
         /// Bounds all that it stores
         #[arg(long, value_name = "SIZE", value_parser = parse::size, group = "change")]
         storage_limit: Option<u64>,
+        #[command(flatten)]
+        quota: QuotaEdits,
         #[command(flatten)]
         edits: LabelEdits,
     },
@@ -44,26 +52,32 @@ impl Command {
         let own = matches!(self, Self::Get { name: None });
         let (client, out) = (if own { context.client()? } else { context.admin()? }, context.out);
         match self {
-            Self::Create { name, storage_limit, labels } => {
+            Self::Create { name, storage_limit, quota, labels } => {
                 let storage_limit_bytes = storage_limit.unwrap_or_default();
-                let tenant =
-                    Tenant { storage_limit_bytes, labels: labels.into(), ..Default::default() };
+                let tenant = Tenant {
+                    storage_limit_bytes,
+                    quota: quota.apply(None),
+                    labels: labels.into(),
+                    ..Default::default()
+                };
                 let created = client.create_tenant(&name, tenant).await?;
                 out.reply("policy.v1.CreateTenantResponse", &created, [&created.token])
             }
             Self::Get { name } => out.show(&client.get_tenant(&name.unwrap_or_default()).await?),
             Self::List(filter) => out.list(client.list_tenants(filter.into())).await,
-            Self::Update { name, storage_limit, edits } => {
+            Self::Update { name, storage_limit, quota, edits } => {
                 let old = client.get_tenant(&name).await?;
                 let tenant = Tenant {
                     name,
                     etag: context.etag(old.etag),
                     labels: edits.apply(old.labels),
                     storage_limit_bytes: storage_limit.unwrap_or_default(),
+                    quota: quota.apply(old.quota),
                     ..Default::default()
                 };
                 let mut fields = vec!["labels"];
                 fields.extend(storage_limit.map(|_| "storage_limit_bytes"));
+                fields.extend(tenant.quota.map(|_| "quota"));
                 out.changed("updated tenant", &client.update_tenant(tenant, &fields).await?)
             }
             Self::Delete { name, force } => {

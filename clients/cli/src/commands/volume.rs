@@ -5,7 +5,10 @@ use berth_api::Reason;
 use berth_client::Volume;
 use clap::Subcommand;
 
-use super::labels::{Filter, LabelEdits, NewLabels, some_change};
+use super::{
+    labels::{Filter, LabelEdits, NewLabels, some_change},
+    wait::Wait,
+};
 use crate::{context::Context, parse, stdio};
 
 #[derive(Subcommand)]
@@ -24,6 +27,8 @@ pub enum Command {
     },
     /// Shows a volume, and how much of it is used
     Get { name: String },
+    /// Shows a volume once it is ready
+    Wait(Wait),
     /// Lists volumes
     List(Filter),
     /// Changes a volume's labels or raises its size
@@ -65,6 +70,7 @@ impl Command {
                 out.changed("created volume", &created)
             }
             Self::Get { name } => out.show(&client.get_volume(&name).await?),
+            Self::Wait(wait) => out.show(&client.wait_volume(&wait.name, wait.timeout()).await?),
             Self::List(filter) => out.list(client.list_volumes(filter.into())).await,
             Self::Update { name, size, edits } => {
                 let old = client.get_volume(&name).await?;

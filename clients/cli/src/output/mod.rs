@@ -2,6 +2,8 @@
 //! steers the terminal.
 
 pub mod json;
+pub mod mount;
+mod policy;
 mod progress;
 mod resources;
 pub mod text;
@@ -9,7 +11,11 @@ pub mod text;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use berth_api::{Fault, Reason, name::id_of};
+use berth_api::{
+    Fault, Reason,
+    name::id_of,
+    scheduler::v1::{Carried, Part},
+};
 use berth_client::Items;
 use clap::Args;
 use comfy_table::{Table, presets};
@@ -62,6 +68,21 @@ impl Printer {
         if self.json { print("{}".into()) } else { Ok(()) }
     }
 
+    /// Tells people what a snapshot, fork or restore did with each part. JSON has it already.
+    pub fn carried(self, carried: Option<Carried>) {
+        let Some(carried) = carried.filter(|_| !self.json) else { return };
+        let clause = |what, parts: Vec<Part>| {
+            let parts: Vec<_> = parts.iter().map(|part| text::word(part.as_str_name())).collect();
+            (!parts.is_empty()).then(|| format!("{what} {}", parts.join(", ")))
+        };
+        let clauses = [
+            clause("copied", carried.copied().collect()),
+            clause("shared", carried.shared().collect()),
+            clause("left out", carried.left_out().collect()),
+        ];
+        note(&clauses.into_iter().flatten().collect::<Vec<_>>().join("; "));
+    }
+
     pub fn show<R: Resource>(self, resource: &R) -> Result<()> {
         let fields = resource.fields().into_iter().filter(|(_, value)| !value.is_empty());
         self.reply(
@@ -72,10 +93,15 @@ impl Printer {
     }
 
     pub async fn list<R: Resource>(self, resources: Items<R>) -> Result<()> {
-        let resources: Vec<_> = resources.try_collect().await?;
+        self.list_as(R::LIST, resources).await
+    }
+
+    /// For a call whose response, `berth.{response}`, is not the usual one of its resource.
+    pub async fn list_as<R: Resource>(self, response: &str, resources: Items<R>) -> Result<()> {
         if self.json {
-            return print(json::pretty(R::LIST, &json::page(&resources))?);
+            return self.page(response, resources).await;
         }
+        let resources: Vec<_> = resources.try_collect().await?;
         let header = R::COLUMNS.iter().map(|column| column.to_uppercase()).collect();
         let rows = resources.iter().map(|resource| {
             let fields = resource.fields();
@@ -87,6 +113,12 @@ impl Printer {
                 .collect()
         });
         print_lines(table([header].into_iter().chain(rows)))
+    }
+
+    /// Prints all of `items` in JSON, as the one page of the response `berth.{response}`.
+    pub async fn page(self, response: &str, items: Items<impl Message>) -> Result<()> {
+        let items: Vec<_> = items.try_collect().await?;
+        print(json::pretty(response, &json::page(&items))?)
     }
 
     pub fn error(self, error: &anyhow::Error) {

@@ -2,6 +2,8 @@
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::text::escape;
+
 const BAR: &str = "{bar:30} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
 const COUNTER: &str = "{spinner} {bytes}, {bytes_per_sec}";
 
@@ -18,6 +20,22 @@ impl Progress {
             bar.set_style(style.expect("both templates are valid"));
         }
         Self(bar)
+    }
+
+    /// A line of words, for work whose size is not known.
+    pub fn status() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {wide_msg}");
+        Self(ProgressBar::no_length().with_style(style.expect("the template is valid")))
+    }
+
+    pub fn say(&self, status: String) {
+        self.0.set_message(escape(status));
+        self.0.tick();
+    }
+
+    /// Lets `print` write to the terminal without tearing the line.
+    pub fn above(&self, print: impl FnOnce()) {
+        self.0.suspend(print);
     }
 
     /// Takes the bytes done so far. A tar's headers would otherwise carry it past the total.

@@ -1,6 +1,5 @@
 //! Pulls an image from a registry. All layers are fetched and verified before any is unpacked.
 
-pub mod guard;
 pub mod reference;
 mod session;
 pub mod transport;
@@ -8,11 +7,11 @@ pub mod transport;
 use std::{fs::File, os::unix::fs::FileExt, path::Path, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
+pub use berth_network::AddressGuard;
 use futures::{StreamExt, TryStreamExt, stream};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 
-pub use self::guard::AddressGuard;
 use self::{reference::Reference, session::Session, transport::Failure};
 use crate::{
     Error, Limits, Unpacked,

@@ -1,5 +1,6 @@
 //! Runs a call to its end even if its caller goes away, so that only a crash can stop an operation
-//! between two steps. Calls into a sandbox are the exception: a guest may never answer.
+//! between two steps. The exceptions are calls that only wait, and calls into a sandbox, whose
+//! guest may never answer.
 
 use axum::{
     extract::{Request, State},
@@ -17,7 +18,10 @@ pub(crate) async fn detach(
     request: Request,
     next: Next,
 ) -> Response {
-    if Method::find(request.uri().path()).is_some_and(|m| m.route == Some(Route::Sandbox)) {
+    let path = request.uri().path();
+    if Method::only_waits(path)
+        || Method::find(path).is_some_and(|m| m.route == Some(Route::Sandbox))
+    {
         return next.run(request).await;
     }
     let call = tasks.spawn(next.run(request).in_current_span());

@@ -22,13 +22,13 @@ use rustix::{
     fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags},
     io::Errno,
 };
-use tokio::{net::unix::pipe::Receiver, sync::mpsc};
+use tokio::sync::mpsc;
 
 use super::{
     Files, TEMPORARY_PREFIX,
     path::{at, show, to_bytes},
 };
-use crate::task::blocking;
+use crate::{source::Receiver, task::blocking};
 
 /// Events that wait for one caller.
 const QUEUE: usize = 4096;
@@ -94,7 +94,7 @@ impl Watcher {
         };
         let top = top.to_owned();
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
-        let inotify = Receiver::from_owned_fd_unchecked(inotify.map_err(at(&path))?);
+        let inotify = Receiver::new(inotify.map_err(at(&path))?);
         let inotify = Arc::new(inotify.map_err(at(&path))?);
         let directories = HashMap::new();
         let mut watcher = Self { inotify, path, scope, directories, events, overflowed: false };

@@ -1,40 +1,43 @@
-//! The three services. The host relays public calls unchanged, so their `sandbox` means nothing
+//! The services. The host relays public calls unchanged, so their `sandbox` means nothing
 //! here.
 
 mod file;
+mod guest;
 mod process;
 
 use std::{
     convert::Infallible,
-    sync::{Arc, OnceLock},
+    io,
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use berth_api::{
-    Fault, Reason,
-    file::v1::file_service_server::FileServiceServer,
-    guest::v1::{
-        BootRequest,
-        guest_service_server::{GuestService, GuestServiceServer},
-    },
-    limits,
+    Fault, Reason, file::v1::file_service_server::FileServiceServer,
+    guest::v1::guest_service_server::GuestServiceServer, limits,
+    port::v1::port_service_server::PortServiceServer,
     process::v1::process_service_server::ProcessServiceServer,
 };
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
-use tonic::{Request, Response, Status, transport::Server};
+use tonic::{Response, Status, transport::Server};
 
-use crate::{process::Reaper, sandbox::Sandbox, transport::Connection};
+use crate::{
+    port::Ports,
+    sandbox::{Sandbox, Spare},
+    transport::Connection,
+};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub struct Agent {
-    reaper: Arc<Reaper>,
+    /// Taken by the boot, which is also the first chance to report that it could not be made.
+    spare: Mutex<Option<io::Result<Spare>>>,
     booted: OnceLock<Result<Arc<Sandbox>, Fault>>,
 }
 
 impl Agent {
-    pub fn new(reaper: Arc<Reaper>) -> Self {
-        Self { reaper, booted: OnceLock::new() }
+    pub fn new(spare: io::Result<Spare>) -> Self {
+        Self { spare: Mutex::new(Some(spare)), booted: OnceLock::new() }
     }
 
     fn sandbox(&self) -> Result<Arc<Sandbox>, Fault> {
@@ -59,22 +62,9 @@ pub async fn serve(
         .add_service(GuestServiceServer::from_arc(agent.clone()))
         .add_service(ProcessServiceServer::from_arc(agent.clone()))
         .add_service(FileServiceServer::from_arc(agent))
+        .add_service(PortServiceServer::new(Ports::default()))
         .serve_with_incoming(connections)
         .await
-}
-
-#[tonic::async_trait]
-impl GuestService for Agent {
-    async fn boot(&self, request: Request<BootRequest>) -> Reply<()> {
-        let BootRequest { hostname, machine } = request.into_inner();
-        // It blocks the one thread, which has nothing else to serve yet.
-        self.booted.get_or_init(|| {
-            Sandbox::boot(&hostname, machine.unwrap_or_default(), self.reaper.clone())
-                .map(Arc::new)
-                .map_err(|error| Reason::StartFailed.because(error))
-        });
-        reply(self.sandbox().map(drop))
-    }
 }
 
 fn reply<T>(result: Result<T, Fault>) -> Reply<T> {

@@ -1,13 +1,13 @@
-//! The limit on processes, and the knowledge of which command each one descends from.
+//! The limit on processes, their CPU time, and the knowledge of which command each descends from.
 //!
-//! The two jobs take two hierarchies, since gVisor does not charge a fork to a cgroup's parents:
-//! one `pids` cgroup for the whole workload, and a `job` cgroup for each command. The agent is in
-//! neither. gVisor never frees a cgroup, so empty ones are used again.
+//! The three jobs take three hierarchies, since gVisor does not charge a fork to a cgroup's parents:
+//! a `pids` and a `cpuacct` cgroup for the whole workload, and a `job` cgroup for each command. The
+//! agent is in none of them. gVisor never frees a cgroup, so empty ones are used again.
 
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io::{self, Read},
+    io::{self, Read, Write},
     os::fd::{AsFd, BorrowedFd},
     sync::{Arc, Mutex},
     time::Duration,
@@ -21,15 +21,17 @@ use rustix::{
 use crate::task::lock;
 
 const WORKLOAD: &str = "/sys/fs/cgroup/pids/workload";
+const ACCOUNT: &str = "/sys/fs/cgroup/cpuacct/workload";
 const JOBS: &str = "/sys/fs/cgroup/job";
 /// How often a kill looks for new members before it lets other calls run.
 const ROUNDS: usize = 16;
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Cgroups {
-    pub limit: u32,
+    limit: u32,
     workload: File,
-    workload_members: File,
+    account: File,
+    workload_members: [File; 2],
     jobs: File,
     pool: Mutex<Pool>,
 }
@@ -40,19 +42,44 @@ struct Pool {
     empty: Vec<u32>,
 }
 
+impl Pool {
+    fn take(&mut self, jobs: &File) -> io::Result<u32> {
+        if let Some(job) = self.empty.pop() {
+            return Ok(job);
+        }
+        mkdirat(jobs, self.made.to_string(), Mode::RWXU)?;
+        self.made += 1;
+        Ok(self.made - 1)
+    }
+}
+
 impl Cgroups {
-    pub fn create(limit: u32) -> io::Result<Self> {
-        fs::create_dir(WORKLOAD)?;
-        let workload = File::open(WORKLOAD)?;
-        fs::write(format!("{WORKLOAD}/pids.max"), limit.to_string())?;
+    /// Nothing may start until the limit has been set.
+    pub fn create() -> io::Result<Self> {
+        let make = |path| fs::create_dir(path).and_then(|()| File::open(path));
+        let (workload, account, jobs) = (make(WORKLOAD)?, make(ACCOUNT)?, File::open(JOBS)?);
+        let members = |cgroup| open(cgroup, "cgroup.procs", OFlags::WRONLY);
+        let workload_members = [members(&workload)?, members(&account)?];
+        let mut pool = Pool::default();
+        let first = pool.take(&jobs)?;
+        pool.empty.push(first);
+        Ok(Self { limit: 0, workload, account, workload_members, jobs, pool: Mutex::new(pool) })
+    }
+
+    pub fn limit(&self) -> u32 {
+        self.limit
+    }
+
+    pub fn set_limit(&mut self, limit: u32) -> io::Result<()> {
+        open(&self.workload, "pids.max", OFlags::WRONLY)?
+            .write_all(limit.to_string().as_bytes())?;
         // gVisor 20240729 counts exactly, but checks `pids.max` on only one fork in seven. This
         // limit holds, for each user apart and with zombies included. The agent's capabilities
         // exempt it.
         let each = Some(limit.into());
         setrlimit(Resource::Nproc, Rlimit { current: each, maximum: each })?;
-        let workload_members = open(&workload, "cgroup.procs", OFlags::WRONLY)?;
-        let jobs = File::open(JOBS)?;
-        Ok(Self { limit, workload, workload_members, jobs, pool: Mutex::default() })
+        self.limit = limit;
+        Ok(())
     }
 
     /// Joining a cgroup is never refused, so whoever starts a command must ask first.
@@ -61,23 +88,25 @@ impl Cgroups {
         Ok(current.trim().parse::<u32>().map_err(io::Error::other)? >= self.limit)
     }
 
-    /// The file through which every command joins the workload.
-    pub fn workload_members(&self) -> BorrowedFd<'_> {
-        self.workload_members.as_fd()
+    /// The files through which every command joins the workload.
+    pub fn workload_members(&self) -> [BorrowedFd<'_>; 2] {
+        self.workload_members.each_ref().map(AsFd::as_fd)
+    }
+
+    /// Every thread of the workload, in order.
+    pub fn threads(&self) -> io::Result<Vec<Pid>> {
+        read_ids(&self.workload, "tasks")
+    }
+
+    /// What the workload has used, in steps of 10 ms. Threads that have ended still count.
+    pub fn cpu_time(&self) -> io::Result<Duration> {
+        let nanoseconds = read(&self.account, "cpuacct.usage")?.trim().parse();
+        nanoseconds.map(Duration::from_nanos).map_err(io::Error::other)
     }
 
     /// An empty tree, and the file through which its first process joins it.
     pub fn new_tree(self: &Arc<Self>) -> io::Result<(Tree, File)> {
-        let mut pool = lock(&self.pool);
-        let job = match pool.empty.pop() {
-            Some(job) => job,
-            None => {
-                mkdirat(&self.jobs, pool.made.to_string(), Mode::RWXU)?;
-                pool.made += 1;
-                pool.made - 1
-            }
-        };
-        drop(pool);
+        let job = lock(&self.pool).take(&self.jobs)?;
         let tree = Tree { cgroups: self.clone(), job: Mutex::new(Some(job)) };
         Ok((tree, open(&self.jobs, &members_file(job), OFlags::WRONLY)?))
     }
@@ -95,10 +124,7 @@ impl Tree {
     pub fn members(&self) -> io::Result<Vec<Pid>> {
         let mut job = lock(&self.job);
         let Some(number) = *job else { return Ok(Vec::new()) };
-        let members: Vec<_> = read(&self.cgroups.jobs, &members_file(number))?
-            .lines()
-            .filter_map(|line| Pid::from_raw(line.parse().ok()?))
-            .collect();
+        let members = read_ids(&self.cgroups.jobs, &members_file(number))?;
         if members.is_empty() {
             lock(&self.cgroups.pool).empty.extend(job.take());
         }
@@ -154,6 +180,13 @@ fn members_file(job: u32) -> String {
 
 fn open(directory: &File, name: &str, access: OFlags) -> io::Result<File> {
     Ok(openat(directory, name, access | OFlags::CLOEXEC, Mode::empty())?.into())
+}
+
+fn read_ids(directory: &File, name: &str) -> io::Result<Vec<Pid>> {
+    Ok(read(directory, name)?
+        .lines()
+        .filter_map(|line| Pid::from_raw(line.parse().ok()?))
+        .collect())
 }
 
 fn read(directory: &File, name: &str) -> io::Result<String> {

@@ -1,29 +1,45 @@
-//! A command's variables: the defaults, then the image's, the sandbox's and its own.
+//! A command's variables: the defaults, then the image's, those of [`Trust`], the sandbox's and its own.
 
 use std::collections::BTreeMap;
+
+use crate::trust::Trust;
 
 pub type Variables = BTreeMap<String, String>;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// What all commands of a sandbox share.
-pub struct Environment(Variables);
+pub struct Environment {
+    image: Variables,
+    trust: Trust,
+    sandbox: Variables,
+}
 
 impl Environment {
-    pub fn new(hostname: &str, image: &[String], sandbox: Variables) -> Self {
+    pub fn new(image: &[String], sandbox: Variables) -> Self {
+        let trust = Trust::new(image);
         let image = image.iter().filter(|entry| !entry.contains('\0'));
-        let mut all: Variables = [("PATH", PATH), ("HOSTNAME", hostname)]
+        let image = [("PATH", PATH)]
             .into_iter()
             .chain(image.filter_map(|entry| entry.split_once('=')))
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .collect();
-        all.extend(sandbox);
-        Self(all)
+        Self { image, trust, sandbox }
     }
 
-    pub fn for_command(&self, own: &Variables, home: &str, terminal: bool) -> Variables {
-        let mut all = self.0.clone();
+    /// Blocks.
+    pub fn for_command(
+        &self,
+        own: &Variables,
+        hostname: &str,
+        home: &str,
+        terminal: bool,
+    ) -> Variables {
+        let mut all = self.image.clone();
+        all.extend(self.trust.variables());
+        all.extend(self.sandbox.clone());
         all.extend(own.clone());
+        all.entry("HOSTNAME".into()).or_insert_with(|| hostname.into());
         all.entry("HOME".into()).or_insert_with(|| home.into());
         if terminal {
             all.entry("TERM".into()).or_insert_with(|| "xterm".into());
@@ -51,11 +67,11 @@ mod tests {
 
     #[test]
     fn the_defaults_are_dockers() {
-        let environment = Environment::new("box", &[], Variables::new());
+        let environment = Environment::new(&[], Variables::new());
         let mut expected = variables([("PATH", PATH), ("HOSTNAME", "box"), ("HOME", "/root")]);
-        assert_eq!(environment.for_command(&Variables::new(), "/root", false), expected);
+        assert_eq!(environment.for_command(&Variables::new(), "box", "/root", false), expected);
         expected.insert("TERM".into(), "xterm".into());
-        assert_eq!(environment.for_command(&Variables::new(), "/root", true), expected);
+        assert_eq!(environment.for_command(&Variables::new(), "box", "/root", true), expected);
     }
 
     #[test]
@@ -64,7 +80,7 @@ mod tests {
         let sandbox = variables([("B", "sandbox"), ("C", "sandbox")]);
         let own = variables([("C", ""), ("TERM", "dumb")]);
         assert_eq!(
-            Environment::new("box", &image.map(String::from), sandbox).for_command(&own, "/", true),
+            Environment::new(&image.map(String::from), sandbox).for_command(&own, "box", "/", true),
             variables([
                 ("PATH", "/opt"),
                 ("HOSTNAME", "box"),
@@ -74,6 +90,15 @@ mod tests {
                 ("B", "sandbox"),
                 ("C", ""),
             ])
+        );
+    }
+
+    #[test]
+    fn a_host_name_that_the_image_set_outlasts_the_real_one() {
+        let environment = Environment::new(&["HOSTNAME=set".into()], Variables::new());
+        assert_eq!(
+            environment.for_command(&Variables::new(), "box", "/", false)["HOSTNAME"],
+            "set"
         );
     }
 

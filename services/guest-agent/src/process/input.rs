@@ -10,9 +10,9 @@ use std::{
 
 use berth_api::Fault;
 use rustix::termios::{SpecialCodeIndex, tcgetattr};
-use tokio::{io::Interest, net::unix::pipe::Sender};
+use tokio::io::Interest;
 
-use crate::task::lock;
+use crate::{source::Sender, task::lock};
 
 pub struct Input {
     /// `None` once it is closed, from either side.
@@ -93,7 +93,7 @@ mod tests {
 
     fn pipe() -> (io::PipeReader, Input) {
         let (reader, writer) = io::pipe().unwrap();
-        (reader, Input::new(Sender::from_owned_fd(writer.into()).unwrap(), false))
+        (reader, Input::new(Sender::new(writer.into()).unwrap(), false))
     }
 
     #[tokio::test]

@@ -9,7 +9,7 @@ use std::{
         unix::ffi::OsStrExt,
     },
     path::Path,
-    sync::{Arc, atomic::Ordering},
+    sync::{Arc, Mutex, atomic::Ordering},
 };
 
 use berth_api::{Fault, Reason, limits, process::v1::Command};
@@ -26,15 +26,16 @@ use super::{
     reaper::Reaper,
     stdio::{self, Ends},
 };
-use crate::{files, user::User};
+use crate::{files, hostname::Hostname, task::lock, user::User};
 
 const ARGV_BYTES: usize = 1 << 20;
 
 pub struct Launcher {
     image_user: String,
     environment: Environment,
-    cgroups: Arc<Cgroups>,
-    reaper: Arc<Reaper>,
+    hostname: Arc<Mutex<Hostname>>,
+    pub(super) cgroups: Arc<Cgroups>,
+    pub(super) reaper: Arc<Reaper>,
     /// Opened once, since the workload can remove it.
     null: Arc<OwnedFd>,
 }
@@ -50,11 +51,12 @@ impl Launcher {
     pub fn new(
         image_user: String,
         environment: Environment,
+        hostname: Arc<Mutex<Hostname>>,
         cgroups: Cgroups,
         reaper: Arc<Reaper>,
     ) -> io::Result<Self> {
         let null = Arc::new(File::options().read(true).write(true).open("/dev/null")?.into());
-        Ok(Self { image_user, environment, cgroups: Arc::new(cgroups), reaper, null })
+        Ok(Self { image_user, environment, hostname, cgroups: Arc::new(cgroups), reaper, null })
     }
 
     /// Blocks until the program has been loaded.
@@ -65,14 +67,15 @@ impl Launcher {
         let user =
             User::find(if command.user.is_empty() { &self.image_user } else { &command.user })?;
         let terminal = command.terminal.is_some();
-        let env = self.environment.for_command(&command.env, &user.home, terminal);
+        let hostname = lock(&self.hostname).get().to_owned();
+        let env = self.environment.for_command(&command.env, &hostname, &user.home, terminal);
         let programs = c_strings("env", environment::candidates(program, &env["PATH"]))?;
         let env = c_strings("env", env.iter().map(|(name, value)| format!("{name}={value}")))?;
 
         if self.cgroups.is_full().map_err(setup_fault)? {
             return Err(Reason::LimitExceeded.because(format!(
                 "the sandbox is at its limit of {} processes and threads: kill some",
-                self.cgroups.limit
+                self.cgroups.limit()
             )));
         }
         let (ends, stdio) = match command.terminal {
@@ -81,6 +84,7 @@ impl Launcher {
         }
         .map_err(setup_fault)?;
         let (tree, tree_members) = self.cgroups.new_tree().map_err(setup_fault)?;
+        let [counted, timed] = self.cgroups.workload_members();
         let launch = Launch {
             programs: &programs,
             argv: &argv,
@@ -91,7 +95,7 @@ impl Launcher {
             groups: &user.groups.iter().map(|&gid| Gid::from_raw(gid)).collect::<Vec<_>>(),
             stdio: stdio.each_ref().map(AsFd::as_fd),
             terminal,
-            cgroups: &[self.cgroups.workload_members(), tree_members.as_fd()],
+            cgroups: &[counted, timed, tree_members.as_fd()],
         };
         let (pid, status) = self.reaper.expect();
         spawn::spawn(&launch, &pid).map_err(|failure| match failure {
@@ -112,6 +116,9 @@ fn check(command: &Command) -> Result<&[u8], Fault> {
     limits::check_labels(&command.labels)?;
     if command.argv.iter().map(|argument| argument.len() + 1).sum::<usize>() > ARGV_BYTES {
         return Err(Fault::invalid("argv", format!("more than {ARGV_BYTES} bytes in all")));
+    }
+    if command.wake_signal != 0 && spawn::signal(command.wake_signal).is_none() {
+        return Err(Fault::invalid("wake_signal", "must be from 1 to 64, or 0 for none"));
     }
     match command.argv.first() {
         Some(program) if !program.is_empty() => Ok(program),

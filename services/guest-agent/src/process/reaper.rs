@@ -1,4 +1,6 @@
 //! The only place that waits for children: commands, and every orphan in the sandbox.
+//!
+//! The same wait tells of threads that have stopped for a hold, and those go to the tracer.
 
 use std::{
     io,
@@ -10,21 +12,23 @@ use std::{
 };
 
 use rustix::process::{self, WaitOptions, WaitStatus};
-use tokio::{net::unix::pipe::Receiver, sync::oneshot, task::yield_now};
+use tokio::{sync::oneshot, task::yield_now};
 
-use crate::task::lock;
+use super::tracer::Tracer;
+use crate::{source::Receiver, task::lock};
 
 const BATCH: usize = 16;
 
 #[derive(Default)]
 pub struct Reaper {
     expected: Mutex<Vec<(Arc<AtomicI32>, oneshot::Sender<WaitStatus>)>>,
+    pub(super) tracer: Tracer,
 }
 
 impl Reaper {
     /// Reaps for as long as the runtime lasts.
     pub fn start(child_signals: OwnedFd) -> io::Result<Arc<Self>> {
-        let signals = Receiver::from_owned_fd_unchecked(child_signals)?;
+        let signals = Receiver::new(child_signals)?;
         let reaper = Arc::<Self>::default();
         let this = reaper.clone();
         tokio::spawn(async move {
@@ -56,6 +60,10 @@ impl Reaper {
     fn reap(&self) -> bool {
         for _ in 0..BATCH {
             let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) else { return false };
+            if status.stopped() {
+                self.tracer.report(pid);
+                continue;
+            }
             let mut expected = lock(&self.expected);
             let is_it =
                 |(id, _): &(Arc<AtomicI32>, _)| id.load(Ordering::SeqCst) == pid.as_raw_pid();

@@ -15,14 +15,14 @@ use berth_api::{
 };
 use bytes::Bytes;
 use rustix::process::{Pid, Signal, getsid, kill_process_group};
-use tokio::{net::unix::pipe::Sender, sync::SetOnce};
+use tokio::sync::SetOnce;
 
 use super::{
     cgroups::{Tree, signal_all},
     input::Input,
     stdio,
 };
-use crate::output::Log;
+use crate::{output::Log, source::Sender};
 
 /// How much of a command line a list shows.
 const LISTED_ARGV_BYTES: usize = 1 << 10;
@@ -31,6 +31,8 @@ pub struct Process {
     /// The part of its description that never changes.
     pub(super) identity: api::Process,
     pid: Pid,
+    pub(super) keep_awake: Option<bool>,
+    wake_signal: Option<Signal>,
     pub(super) tree: Tree,
     pub(super) input: Option<Input>,
     pub log: Arc<Log>,
@@ -60,7 +62,17 @@ impl Process {
             ..Default::default()
         };
         let input = input.map(|end| Input::new(end, terminal));
-        Self { identity, pid, tree, input, log, verdict: OnceLock::new(), exit: SetOnce::new() }
+        Self {
+            identity,
+            pid,
+            keep_awake: command.keep_awake,
+            wake_signal: berth_sys::spawn::signal(command.wake_signal),
+            tree,
+            input,
+            log,
+            verdict: OnceLock::new(),
+            exit: SetOnce::new(),
+        }
     }
 
     pub fn id(&self) -> &str {
@@ -127,6 +139,13 @@ impl Process {
         let signal = signal.ok_or_else(|| Fault::invalid("signal", "must be from 1 to 64"))?;
         self.check_running()?;
         kill_process_group(self.pid, signal).map_err(|_| self.not_ready("has ended"))
+    }
+
+    /// Tells it that it has come back from saved memory, if it asked to be told.
+    pub(super) fn wake(&self) {
+        if let Some(signal) = self.wake_signal {
+            let _ = kill_process_group(self.pid, signal);
+        }
     }
 
     /// Returns once it has ended and all that it started is gone.

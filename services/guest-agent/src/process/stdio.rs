@@ -13,9 +13,11 @@ use rustix::{
     pty::{self, OpenptFlags},
     termios::{Winsize, tcsetwinsize},
 };
-use tokio::net::unix::pipe::{Receiver, Sender};
 
-use crate::user::User;
+use crate::{
+    source::{Receiver, Sender},
+    user::User,
+};
 
 /// The agent's ends. On a terminal, both are its master.
 pub struct Ends {
@@ -30,16 +32,13 @@ pub type Stdio = [Arc<OwnedFd>; 3];
 pub fn pipes(no_input: Option<&Arc<OwnedFd>>, user: &User) -> io::Result<(Ends, Stdio)> {
     let output = || {
         let (ours, theirs) = pipe_with(PipeFlags::CLOEXEC)?;
-        io::Result::Ok((
-            Receiver::from_owned_fd_unchecked(our_end(ours)?)?,
-            their_end(theirs, user)?,
-        ))
+        io::Result::Ok((Receiver::new(our_end(ours)?)?, their_end(theirs, user)?))
     };
     let (input, stdin) = match no_input {
         Some(null) => (None, null.clone()),
         None => {
             let (theirs, ours) = pipe_with(PipeFlags::CLOEXEC)?;
-            (Some(Sender::from_owned_fd_unchecked(our_end(ours)?)?), their_end(theirs, user)?)
+            (Some(Sender::new(our_end(ours)?)?), their_end(theirs, user)?)
         }
     };
     let ((out, stdout), (err, stderr)) = (output()?, output()?);
@@ -54,8 +53,8 @@ pub fn terminal(size: TerminalSize, user: &User) -> io::Result<(Ends, Stdio)> {
     let replica = rustix::fs::open(pty::ptsname(&master, [])?, flags, Mode::empty())?;
     let (master, replica) = (our_end(master)?, their_end(replica, user)?);
     resize(&master, size)?;
-    let input = Some(Sender::from_owned_fd_unchecked(master.try_clone()?)?);
-    let outputs = vec![(Stream::Stdout, Receiver::from_owned_fd_unchecked(master)?)];
+    let input = Some(Sender::new(master.try_clone()?)?);
+    let outputs = vec![(Stream::Stdout, Receiver::new(master)?)];
     Ok((Ends { input, outputs }, [replica.clone(), replica.clone(), replica]))
 }
 

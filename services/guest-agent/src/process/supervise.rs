@@ -17,10 +17,10 @@ use rustix::{
     pipe::fcntl_setpipe_size,
     process::{Signal, WaitStatus},
 };
-use tokio::{net::unix::pipe::Receiver, sync::oneshot, task::yield_now, time};
+use tokio::{sync::oneshot, task::yield_now};
 
-use super::record::Process;
-use crate::output::Log;
+use super::{clock::Clock, record::Process};
+use crate::{output::Log, source::Receiver};
 
 /// How long a command that is not detached runs with nobody attached.
 const ABANDONED_AFTER: Duration = Duration::from_secs(10 * 60);
@@ -28,17 +28,21 @@ const FIRST_PIPE_BYTES: usize = 64 << 10;
 /// No pipe or terminal holds more.
 const LARGEST_PIPE_BYTES: usize = 1 << 20;
 
+/// `revivals` is what `clock` said when the command started.
 pub async fn supervise(
     process: Arc<Process>,
     status: oneshot::Receiver<WaitStatus>,
     outputs: Vec<(Stream, Receiver)>,
     timeout: Option<Duration>,
+    clock: Clock,
+    revivals: u64,
 ) {
     let log = &process.log;
     let pumps = join_all(outputs.iter().map(|(stream, end)| pump(*stream, end, log)));
+    let limits = enforce(&process, timeout, &clock, revivals);
     let status = tokio::select! {
         status = status => status.expect("the reaper lasts as long as the agent"),
-        never = async { tokio::join!(pumps, enforce(&process, timeout)); pending().await } => never,
+        never = async { tokio::join!(pumps, limits); pending().await } => never,
     };
     let verdict = process.verdict.get().copied();
     if verdict.is_some() {
@@ -59,23 +63,30 @@ pub async fn supervise(
 }
 
 /// Kills the process when its time is up.
-async fn enforce(process: &Process, timeout: Option<Duration>) {
-    let cause = tokio::select! {
-        () = time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => Cause::TimedOut,
-        () = unattended(&process.log, ABANDONED_AFTER), if !process.identity.detached => {
-            Cause::Abandoned
+async fn enforce(process: &Process, timeout: Option<Duration>, clock: &Clock, revivals: u64) {
+    let abandoned = async {
+        unattended(&process.log, ABANDONED_AFTER, clock).await;
+        // A revival took its caller away, who did not leave it.
+        if clock.revivals() != revivals {
+            pending().await
         }
+    };
+    let cause = tokio::select! {
+        () = clock.sleep(timeout.unwrap_or_default()), if timeout.is_some() => Cause::TimedOut,
+        () = abandoned, if !process.identity.detached => Cause::Abandoned,
         else => return,
     };
     let _ = process.kill(cause).await;
 }
 
 /// Returns once `log` has had no reader for `patience` on end.
-async fn unattended(log: &Log, patience: Duration) {
+async fn unattended(log: &Log, patience: Duration, clock: &Clock) {
     loop {
         log.until_attached(false).await;
-        if time::timeout(patience, log.until_attached(true)).await.is_err() {
-            return;
+        tokio::select! {
+            biased;
+            () = log.until_attached(true) => {}
+            () = clock.sleep(patience) => return,
         }
     }
 }
@@ -149,6 +160,8 @@ fn exit(code: Option<i32>, signal: Option<i32>, verdict: Option<Cause>) -> Exit 
 mod tests {
     use std::pin::pin;
 
+    use tokio::time;
+
     use super::*;
     use crate::output::Spool;
 
@@ -157,7 +170,8 @@ mod tests {
         let log = Spool::open(&std::env::temp_dir()).unwrap().new_log();
         let patience = Duration::from_millis(5);
         let reader = log.attach(None).unwrap();
-        let mut abandoned = pin!(unattended(&log, patience));
+        let clock = Clock::new();
+        let mut abandoned = pin!(unattended(&log, patience, &clock));
         assert!(time::timeout(patience * 4, &mut abandoned).await.is_err());
 
         let detached = time::Instant::now();

@@ -4,6 +4,7 @@
 //! way to kill them. A place is secured before a command starts, so none runs without a record.
 
 use std::{
+    cell::LazyCell,
     collections::BTreeMap,
     hash::{BuildHasher, RandomState},
     sync::{Arc, Mutex},
@@ -16,11 +17,16 @@ use berth_api::{
     process::v1::{self as api, Command, exit::Cause},
 };
 use prost::Message;
-use tokio::sync::Semaphore;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time,
+};
 
 use super::{
+    clock::Clock,
     launch::{Child, Launcher},
     record::Process,
+    sockets::{self, Listeners},
     supervise::supervise,
 };
 use crate::{
@@ -34,12 +40,20 @@ const RECORDS: usize = 2048;
 const RECORD_BYTES: usize = 32 << 20;
 /// Commands that are being started at once. Others wait their turn.
 const LAUNCHES: usize = 8;
+/// How long a hold waits for commands that are being started.
+const LAUNCH_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Processes {
     launcher: Arc<Launcher>,
-    launches: Semaphore,
+    launches: Arc<Semaphore>,
+    clock: Clock,
     spool: Spool,
     table: Mutex<Table>,
+}
+
+/// While it exists no command starts. It must be given to [`Processes::release`].
+pub struct Held {
+    _launches: OwnedSemaphorePermit,
 }
 
 #[derive(Default)]
@@ -51,8 +65,8 @@ struct Table {
 
 impl Processes {
     pub fn new(launcher: Launcher, spool: Spool) -> Self {
-        let launches = Semaphore::new(LAUNCHES);
-        Self { launcher: Arc::new(launcher), launches, spool, table: Mutex::default() }
+        let (launches, clock) = (Arc::new(Semaphore::new(LAUNCHES)), Clock::new());
+        Self { launcher: Arc::new(launcher), launches, clock, spool, table: Mutex::default() }
     }
 
     /// Returns it with a reader that was attached before its first byte. Must not be cancelled.
@@ -63,7 +77,12 @@ impl Processes {
     ) -> Result<(Arc<Process>, Reader), Fault> {
         let timeout = command.timeout.map(Duration::try_from).transpose();
         let timeout = timeout.map_err(|_| Fault::invalid("timeout", "must not be negative"))?;
+        let revivals = self.clock.revivals();
         let _turn = self.launches.acquire().await;
+        if self.clock.revivals() != revivals {
+            // It was asked of the sandbox that was saved, and must not run in each of its forks.
+            return Err(Reason::Unavailable.because("the sandbox was saved before this started"));
+        }
         let launching = LAUNCHES - self.launches.available_permits();
         lock(&self.table).make_room(launching)?;
         let launcher = self.launcher.clone();
@@ -76,7 +95,8 @@ impl Processes {
         let process = Arc::new(process);
         lock(&self.table).insert(process.clone());
         let timeout = timeout.filter(|timeout| !timeout.is_zero());
-        tokio::spawn(supervise(process.clone(), status, ends.outputs, timeout));
+        let clock = self.clock.clone();
+        tokio::spawn(supervise(process.clone(), status, ends.outputs, timeout, clock, revivals));
         Ok((process, reader))
     }
 
@@ -107,6 +127,59 @@ impl Processes {
         self.get(id)?.kill(Cause::Killed).await?;
         lock(&self.table).records.retain(|_, (process, _)| process.id() != id);
         Ok(())
+    }
+
+    /// Stops every process and the clock. Must not be cancelled. If it fails, nothing is held.
+    pub async fn hold(&self) -> Result<Held, Fault> {
+        let all = self.launches.clone().acquire_many_owned(LAUNCHES as u32);
+        let Ok(Ok(launches)) = time::timeout(LAUNCH_PATIENCE, all).await else {
+            return Err(Reason::Unavailable.because(format!(
+                "a command has been starting for more than {LAUNCH_PATIENCE:?}"
+            )));
+        };
+        let held = Held { _launches: launches };
+        self.clock.stop();
+        if let Err(error) = self.launcher.reaper.tracer.hold(&self.launcher.cgroups).await {
+            self.release(held, false).await;
+            return Err(Reason::Internal.because(format!("cannot list the threads: {error}")));
+        }
+        Ok(held)
+    }
+
+    /// Must not be cancelled.
+    pub async fn release(&self, held: Held, revived: bool) {
+        if revived {
+            // Sent while they are still held, it is the first thing that they see.
+            self.running().iter().for_each(|process| process.wake());
+        }
+        self.launcher.reaper.tracer.release().await;
+        self.clock.start(revived);
+        drop(held);
+    }
+
+    /// Whether a command, or a connection to the outside, keeps the sandbox awake.
+    pub async fn working(&self) -> Result<bool, Fault> {
+        let mut running = self.running();
+        running.retain(|process| process.keep_awake != Some(false));
+        if running.iter().any(|one| one.keep_awake.is_some() || !one.identity.detached) {
+            return Ok(true);
+        }
+        blocking(move || {
+            let listeners = LazyCell::new(Listeners::find);
+            let all_serve = running.iter().all(|process| listeners.any_in(&process.tree));
+            Ok(!all_serve || sockets::reach_outside())
+        })
+        .await
+    }
+
+    pub fn cpu_time(&self) -> Result<Duration, Fault> {
+        self.launcher.cgroups.cpu_time().map_err(|error| Reason::Internal.because(error))
+    }
+
+    fn running(&self) -> Vec<Arc<Process>> {
+        let table = lock(&self.table);
+        let all = table.records.values().map(|(process, _)| process);
+        all.filter(|process| !process.exit.initialized()).cloned().collect()
     }
 }
 

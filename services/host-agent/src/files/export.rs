@@ -41,6 +41,7 @@ impl Host {
             }
             Owner::Snapshot(uid) => {
                 let saved = Area::SavedVolumes.tree(tenant, uid);
+                let _pin = self.need(saved).await?;
                 self.blocking(move |host| host.stage(tenant, Some(host.require(saved)?), None))
                     .await?
             }

@@ -23,6 +23,7 @@ impl Host {
         registry: Option<Registry>,
         archive: impl Stream<Item = (Bytes, bool)> + Unpin,
     ) -> Result<Unpacked> {
+        self.join(tenant).await?;
         let stage = move |host: &Self| {
             Ok((host.stage(tenant, None, None)?, host.stage(tenant, None, None)?))
         };

@@ -12,6 +12,7 @@ use berth_pool::{Area, Tree};
 use berth_service::uid::{ImageUid, SnapshotUid, TenantUid, VolumeUid};
 use uuid::Uuid;
 
+pub use self::snapshot::Capture;
 use crate::{
     error::{Error, Result},
     host::Host,
@@ -19,6 +20,9 @@ use crate::{
 
 /// Removals come in bursts, and each sync costs every tenant a flush.
 const RECLAIM_DELAY: Duration = Duration::from_secs(1);
+
+/// In the order of removal. A snapshot that has its volume has its root too, if it ever had one.
+pub const SNAPSHOT_AREAS: [Area; 3] = [Area::SavedMemory, Area::SavedVolumes, Area::SavedRoots];
 
 /// What trees belong to.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +50,7 @@ impl Host {
     pub async fn remove(&self, tenant: TenantUid, owner: Owner) -> Result<()> {
         let (uid, areas, _lock): (Uuid, &[_], _) = match owner {
             Owner::Image(uid) => (uid.into(), &[Area::Images], None),
-            Owner::Snapshot(uid) => (uid.into(), &[Area::SavedVolumes, Area::SavedRoots], None),
+            Owner::Snapshot(uid) => (uid.into(), &SNAPSHOT_AREAS, None),
             Owner::Volume(uid) => {
                 let lock = self.fences.lock(uid).await;
                 if self.runs.on_volume(uid).is_some() {
@@ -57,7 +61,11 @@ impl Host {
         };
         self.fences.mark_removed(uid);
         self.blocking(move |host| {
-            areas.iter().try_for_each(|area| host.discard(area.tree(tenant, uid)))
+            areas.iter().try_for_each(|area| host.discard(area.tree(tenant, uid)))?;
+            match owner {
+                Owner::Volume(volume) => host.forget_volume(tenant, volume),
+                _ => Ok(()),
+            }
         })
         .await
     }
@@ -78,8 +86,9 @@ impl Host {
     }
 
     pub fn discard(&self, tree: Tree) -> Result<()> {
-        self.pool.remove(tree)?;
-        self.removed.notify_one();
+        if self.pool.remove(tree)? {
+            self.removed.notify_one();
+        }
         Ok(())
     }
 
@@ -100,6 +109,11 @@ impl Host {
             source.map(|source| self.require(source)).transpose()?;
             self.pool.create(tree, source, limit)?;
         }
+        self.discard_if_removed(tree)
+    }
+
+    /// For a tree that has just been made.
+    pub fn discard_if_removed(&self, tree: Tree) -> Result<()> {
         if self.fences.was_removed(tree.uid) {
             self.discard(tree)?;
             return Err(Error::Removed(kind(tree)));
@@ -117,11 +131,11 @@ impl Host {
     }
 }
 
-fn kind(tree: Tree) -> Kind {
+pub fn kind(tree: Tree) -> Kind {
     match tree.area {
         Area::Images => Kind::Image,
         Area::Volumes | Area::Staging => Kind::Volume,
-        Area::Roots | Area::Scratch => Kind::Sandbox,
-        Area::SavedVolumes | Area::SavedRoots => Kind::Snapshot,
+        Area::Roots | Area::Scratch | Area::Paused => Kind::Sandbox,
+        Area::SavedVolumes | Area::SavedRoots | Area::SavedMemory => Kind::Snapshot,
     }
 }

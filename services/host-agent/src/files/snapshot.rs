@@ -4,50 +4,72 @@
 use std::thread;
 
 use berth_gvisor::Frozen;
-use berth_pool::Area;
+use berth_pool::{Area, Tree};
 use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid, VolumeUid};
 
-use crate::{error::Result, fence::VolumeLock, host::Host};
+use crate::{error::Result, fence::VolumeLock, host::Host, scope::with_filter};
+
+/// What a snapshot is taken of.
+#[derive(Clone, Copy)]
+pub struct Capture {
+    pub tenant: TenantUid,
+    pub snapshot: SnapshotUid,
+    pub volume: VolumeUid,
+    pub sandbox: Option<SandboxUid>,
+}
+
+impl Capture {
+    /// The snapshot's trees of files.
+    pub fn saved(self) -> impl Iterator<Item = Tree> {
+        self.pairs().map(|(saved, _)| saved)
+    }
+
+    /// Each of those, with its source.
+    fn pairs(self) -> impl Iterator<Item = (Tree, Tree)> {
+        let Self { tenant, snapshot, volume, sandbox } = self;
+        let root = |uid| (Area::SavedRoots.tree(tenant, snapshot), Area::Roots.tree(tenant, uid));
+        [(Area::SavedVolumes.tree(tenant, snapshot), Area::Volumes.tree(tenant, volume))]
+            .into_iter()
+            .chain(sandbox.map(root))
+    }
+}
 
 impl Host {
-    pub async fn ensure_snapshot(
-        &self,
-        tenant: TenantUid,
-        snapshot: SnapshotUid,
-        volume: VolumeUid,
-        sandbox: Option<SandboxUid>,
-    ) -> Result<()> {
-        let lock = self.fences.lock(volume).await;
-        let workspace =
-            (Area::SavedVolumes.tree(tenant, snapshot), Area::Volumes.tree(tenant, volume));
-        let root = sandbox
-            .map(|uid| (Area::SavedRoots.tree(tenant, snapshot), Area::Roots.tree(tenant, uid)));
+    pub async fn ensure_snapshot(&self, what: Capture) -> Result<()> {
+        let lock = self.fences.lock(what.volume).await;
         self.blocking(move |host| {
-            if let Some((saved_root, _)) = root
-                && host.pool.exists(saved_root)? != host.pool.exists(workspace.0)?
-            {
-                host.discard(saved_root)?;
-                host.discard(workspace.0)?;
+            let found = what.saved().map(|tree| host.pool.exists(tree));
+            let found = found.collect::<Result<Vec<_>, _>>()?;
+            if found.contains(&true) && found.contains(&false) {
+                what.saved().try_for_each(|tree| host.discard(tree))?;
             }
-            let _frozen = host.freeze_writer(volume, &lock)?;
-            let save = |(saved, source)| host.create(saved, Some(source), None);
-            // Side by side, the two can share one commit.
-            thread::scope(|scope| {
-                let root = root.map(|root| scope.spawn(move || save(root)));
-                save(workspace)?;
-                root.map_or(Ok(()), |thread| thread.join().expect("saving does not panic"))
-            })
+            let _frozen = host.freeze_writer(what.volume, &lock)?;
+            host.save_files(what)
         })
         .await
     }
 
+    /// Nothing may write the sources meanwhile.
+    pub fn save_files(&self, what: Capture) -> Result<()> {
+        let save = |(saved, source)| self.create(saved, Some(source), None);
+        let mut pairs = what.pairs();
+        // Side by side, the two can share one commit.
+        thread::scope(|scope| {
+            let workspace = pairs.next();
+            let root = pairs.next().map(|root| scope.spawn(move || save(root)));
+            workspace.map(save).transpose()?;
+            root.map_or(Ok(()), |thread| thread.join().expect("saving does not panic"))
+        })
+    }
+
     /// btrfs flushes a tree and then snapshots it. A writer that ran in between would have some of
     /// its later changes captured without its earlier ones.
-    pub(super) fn freeze_writer(
-        &self,
-        volume: VolumeUid,
-        _lock: &VolumeLock,
-    ) -> Result<Option<Frozen>> {
-        Ok(self.runs.on_volume(volume).map(|run| run.instance.freeze()).transpose()?)
+    pub fn freeze_writer(&self, volume: VolumeUid, _lock: &VolumeLock) -> Result<Option<Frozen>> {
+        let Some(run) = self.runs.on_volume(volume) else { return Ok(None) };
+        let frozen = run.instance.freeze()?;
+        match with_filter(&run.instance, |filter| filter.flush()) {
+            Err(error) if !run.has_ended() => Err(error.into()),
+            _ => Ok(Some(frozen)),
+        }
     }
 }

@@ -1,7 +1,7 @@
 use berth_pool::Area;
 use berth_service::uid::{SnapshotUid, TenantUid, VolumeUid};
 
-use crate::{error::Result, host::Host};
+use crate::{durable::When, error::Result, host::Host};
 
 impl Host {
     pub async fn ensure_volume(
@@ -11,12 +11,16 @@ impl Host {
         size_bytes: u64,
         snapshot: Option<SnapshotUid>,
     ) -> Result<()> {
-        let _lock = self.fences.lock(volume).await;
+        let tree = Area::Volumes.tree(tenant, volume);
         let source = snapshot.map(|uid| Area::SavedVolumes.tree(tenant, uid));
-        self.blocking(move |host| {
-            host.create(Area::Volumes.tree(tenant, volume), source, Some(size_bytes))
-        })
-        .await
+        if source.is_none() {
+            self.join(tenant).await?;
+        }
+        let _pin = self.need_for(tree, source).await?;
+        let _lock = self.fences.lock(volume).await;
+        self.blocking(move |host| host.create(tree, source, Some(size_bytes))).await?;
+        self.timer.look(tenant, volume, When::Soon);
+        Ok(())
     }
 
     /// Sizes only rise, so a late call cannot lower one.

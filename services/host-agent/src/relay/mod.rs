@@ -1,9 +1,10 @@
-//! Carries calls of ProcessService and FileService to a guest agent, which is not trusted.
+//! Carries calls about processes, files and ports to a guest agent, which is not trusted.
 //!
 //! Its messages pass as bytes, neither copied nor decoded, so flow control alone bounds what a guest
 //! can make the host hold. Their sizes are checked, its headers are dropped, and its status is
 //! written anew.
 
+mod entry;
 mod messages;
 mod status;
 
@@ -17,29 +18,33 @@ use berth_api::{
     scheduler::v1::ending::Cause,
 };
 use berth_service::{
-    Caller, SANDBOX_HEADER,
+    Caller, PASSIVE_HEADER, SANDBOX_HEADER, SANDBOX_UID_HEADER,
     access::{Method, Route},
     trailers,
+    uid::SandboxUid,
 };
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::{Response, header::CONTENT_TYPE};
+use http::{Response, Uri, header::CONTENT_TYPE, request::Parts};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use prost::Message;
-use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Status, body::Body, metadata::GRPC_CONTENT_TYPE};
 use tower::ServiceExt;
 
 use self::messages::Messages;
-use crate::{host::Host, sandbox::Run};
+use crate::{
+    host::Host,
+    sandbox::{Pass, Run},
+};
 
 /// A guest's connection breaks a moment before its runtime has ended.
 const ENDING_WAIT: Duration = Duration::from_secs(5);
 const SIGKILL: i32 = 9;
 
 pub async fn relay(State(host): State<Host>, request: Request) -> Response<Body> {
-    let relayed = async { Relay::to(host, &request)?.send(request).await };
+    let (head, body) = request.into_parts();
+    let relayed = async { Relay::to(host, &head).await?.send(head.uri, body).await };
     relayed.await.unwrap_or_else(|fault| Status::from(fault).into_http())
 }
 
@@ -49,38 +54,36 @@ struct Relay {
     /// Whether the answer is a process's events, where running out of memory is an exit.
     events: bool,
     messages: Messages,
-    _slot: OwnedSemaphorePermit,
+    _pass: Pass,
 }
 
 impl Relay {
-    fn to(host: Host, request: &Request) -> Result<Self, Fault> {
-        let path = request.uri().path();
+    async fn to(host: Host, request: &Parts) -> Result<Self, Fault> {
+        let path = request.uri.path();
         let route = Method::find(path).and_then(|method| method.route);
-        let id = request.headers().get(SANDBOX_HEADER).and_then(|id| id.to_str().ok());
+        let id = request.headers.get(SANDBOX_HEADER).and_then(|id| id.to_str().ok());
         let (Some(Route::Sandbox), Some(Caller::Tenant(tenant)), Some(id)) =
-            (route, request.extensions().get(), id)
+            (route, request.extensions.get(), id)
         else {
             return Err(Reason::UnknownMethod.because("a host does not serve this call"));
         };
-        let run =
-            host.runs.named(tenant.uid, id).ok_or_else(|| not_running(id, "is not running"))?;
-        let slot = run.calls.clone().try_acquire_owned().map_err(|_| {
-            Reason::LimitExceeded
-                .because(format!("sandbox \"{id}\" has too many calls in progress"))
-        })?;
+        let asks_status = path.ends_with("/GetProcess") || path.ends_with("/ListProcesses");
         let events = path.ends_with("/Exec") || path.ends_with("/AttachProcess");
-        Ok(Self { host, run, events, messages: Messages::default(), _slot: slot })
+        let work = !asks_status && !request.headers.contains_key(PASSIVE_HEADER);
+        let uid = request.headers.get(SANDBOX_UID_HEADER);
+        let uid = uid.map(|uid| SandboxUid::parse(uid.to_str().unwrap_or_default())).transpose()?;
+        let (run, _pass) = host.let_in(tenant.uid, id, uid, work).await?;
+        Ok(Self { host, run, events, messages: Messages::default(), _pass })
     }
 
-    async fn send(self, request: Request) -> Result<Response<Body>, Fault> {
+    async fn send(self, uri: Uri, body: axum::body::Body) -> Result<Response<Body>, Fault> {
         // A new request, since the old one's headers have the mesh's token.
-        let (head, body) = request.into_parts();
-        let request = http::Request::post(head.uri)
+        let request = http::Request::post(uri)
             .header(CONTENT_TYPE, GRPC_CONTENT_TYPE)
             .header("te", "trailers");
         let request = request.body(Body::new(body)).expect("its parts are valid");
         let (head, body) =
-            self.watched(self.run.guest.clone().oneshot(request)).await?.into_parts();
+            self.watched(self.run.guest.channel.clone().oneshot(request)).await?.into_parts();
         if let Some(result) = status::read(head.headers) {
             return result.map(|()| Status::ok("").into_http());
         }
@@ -150,7 +153,14 @@ impl Relay {
             Some(Cause::OutOfMemory) => Reason::OutOfMemory
                 .because(format!("sandbox \"{id}\" ran out of memory, and is stopped"))
                 .about(Kind::Sandbox, id),
+            Some(Cause::Requested) if self.run.traffic.is_closed() => Reason::SandboxPaused
+                .because(format!(
+                    "sandbox \"{id}\" was paused during the call; its commands are saved, and \
+                     attaching to one wakes it"
+                ))
+                .about(Kind::Sandbox, id),
             Some(Cause::Requested) => not_running(id, "was stopped during the call"),
+            Some(Cause::HostLost) => not_running(id, "lost its host during the call"),
             Some(_) => not_running(id, "crashed during the call"),
             None => {
                 Reason::Unavailable.because(format!("the agent in sandbox \"{id}\" did not answer"))

@@ -9,13 +9,13 @@ const TEXT_BYTES: usize = 2048;
 const METADATA: [&str; 3] = ["errno", "field", "output_start"];
 
 #[rustfmt::skip]
-const GUEST_REASONS: [Reason; 18] = {
+const GUEST_REASONS: [Reason; 19] = {
     use Reason::*;
     [
         InvalidArgument, RequestIdReused, NoSpace, LimitExceeded, UploadCut, BadArchive,
         UnsafeArchive, ProgramNotFound, ProgramNotExecutable, BadDirectory, UnknownUser,
         ProcessNotFound, ProcessNotReady, OutputExpired, FileNotFound, FileExists, FileError,
-        UnknownMethod,
+        PortClosed, UnknownMethod,
     ]
 };
 
@@ -38,6 +38,11 @@ fn bounded(fault: Fault) -> Fault {
     if !GUEST_REASONS.contains(&fault.reason) {
         return Reason::Internal
             .because(format!("the guest agent failed: {}", plain(&fault.message)));
+    }
+    if fault.reason == Reason::UnknownMethod {
+        return fault.reason.because(
+            "the sandbox's agent is too old for this call; stop the sandbox and start it again",
+        );
     }
     let known = fault.metadata.iter().filter(|(key, _)| METADATA.contains(&key.as_str()));
     known.fold(fault.reason.because(plain(&fault.message)), |kept, (key, value)| {

@@ -1,16 +1,28 @@
-//! Sandboxes on this host. A *run* is one sandbox from a start to the end of its processes.
+//! Sandboxes on this host. A *run* is one sandbox from a start or a revival to the end of its
+//! runtime. A *spare* is a runtime that is not yet any sandbox's.
 
-mod contract;
-mod guest;
+pub mod contract;
+mod idle;
+mod launch;
+mod mark;
+mod record;
 mod recover;
 mod run;
 mod runs;
+mod spare;
+mod spares;
 mod start;
 mod stop;
+mod traffic;
 
 pub use self::{
-    run::{Identity, Run},
+    contract::Incarnation,
+    launch::{Launch, limits},
+    record::{Identity, Record, Terms},
+    run::Run,
     runs::Runs,
-    start::Launch,
+    spare::Spare,
+    spares::Spares,
     stop::Halt,
+    traffic::{Pass, Shut},
 };

@@ -2,34 +2,54 @@
 
 use std::collections::HashSet;
 
+use berth_gvisor::{Instance, Process};
 use berth_pool::Area;
-use berth_service::uid::SandboxUid;
 
-use super::{Identity, contract, guest};
-use crate::{error::Result, host::Host};
+use super::{contract, record::Record};
+use crate::{error::Result, guest::Guest, host::Host};
 
 impl Host {
-    /// Returns the sandboxes that run.
-    pub fn recover(&self) -> Result<Vec<SandboxUid>> {
-        let (mut running, mut adopted) = (Vec::new(), HashSet::new());
-        for instance in berth_gvisor::instances(&self.data_dir)? {
-            let Some((identity, process)) = Identity::load(&instance).zip(instance.adopt()?) else {
-                instance.destroy()?;
-                continue;
-            };
-            self.fences.pass(identity.sandbox, identity.revision)?;
-            self.fences.pass(identity.volume, identity.generation)?;
-            running.push(identity.sandbox);
+    pub fn recover(&self) -> Result<()> {
+        let mut adopted = HashSet::new();
+        let caches = self.adopt_stations()?;
+        for (instance, record, process) in self.survivors()? {
+            let Record { identity, terms, .. } = &record;
+            self.fences.pass(identity.sandbox, terms.revision)?;
+            self.fences.pass(identity.volume, terms.generation)?;
+            // From a pause or a resume that was cut off. The run is the later of the two.
+            self.forget_pause(identity.paused())?;
+            self.note_sandbox(identity.tenant, identity.volume, identity.sandbox);
             adopted.insert(instance.uid);
-            let guest = guest::listen(&contract::directory(&instance))?;
+            let guest = Guest::listen(&contract::directory(&instance))?;
+            let bounds = self.adopt_bounds(&instance, identity, record.launch())?;
             // It keeps running even if the host's limit has been lowered since.
-            self.watch(identity, instance, process, guest, self.runs.reserve().ok());
+            let run =
+                self.watch(record, instance, process, guest, bounds, self.runs.reserve().ok());
+            self.run_on_soon(run);
         }
         let leftovers = [self.pool.list(Area::Staging)?, self.pool.list(Area::Scratch)?].concat();
-        for tree in leftovers.into_iter().filter(|tree| !adopted.contains(&tree.uid)) {
+        let is_kept = |uid| adopted.contains(&uid) || caches.contains(&uid);
+        for tree in leftovers.into_iter().filter(|tree| !is_kept(tree.uid)) {
             self.discard(tree)?;
         }
-        tracing::info!(sandboxes = running.len(), "adopted");
-        Ok(running)
+        tracing::info!(sandboxes = adopted.len(), "adopted");
+        Ok(())
+    }
+
+    /// The instances that are to run on. All others are destroyed.
+    fn survivors(&self) -> Result<Vec<(Instance, Record, Process)>> {
+        let mut found = Vec::new();
+        for instance in berth_gvisor::instances(&self.data_dir)? {
+            match Record::load(&instance).zip(instance.adopt()?) {
+                Some((record, process)) => found.push((instance, record, process)),
+                None => self.destroy(&instance)?,
+            }
+        }
+        let replaced: HashSet<_> =
+            found.iter().filter_map(|(_, record, _)| record.origin.replaces).collect();
+        for (old, ..) in found.extract_if(.., |(instance, ..)| replaced.contains(&instance.uid)) {
+            self.destroy(&old)?;
+        }
+        Ok(found)
     }
 }

@@ -1,11 +1,8 @@
 //! One run, and the task that watches it until it ends.
 
 use std::{
-    fs, io,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
-    },
+    io,
+    sync::{Arc, OnceLock},
 };
 
 use berth_api::{
@@ -13,45 +10,16 @@ use berth_api::{
     scheduler::v1::{Ending, ending::Cause},
 };
 use berth_gvisor::{Instance, Process};
-use berth_pool::{Area, Tree};
-use berth_service::uid::{SandboxUid, TenantUid, VolumeUid};
-use serde::{Deserialize, Serialize};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use tonic::transport::Channel;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 
-use crate::{error::Result, host::Host};
-
-/// Written once the guest has booted. An instance without one is never adopted.
-const RECORD: &str = "run.v1.json";
-/// So that one sandbox cannot take all the streams of a connection that it shares with others.
-const CALLS: usize = 2048;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Identity {
-    pub tenant: TenantUid,
-    pub sandbox: SandboxUid,
-    pub sandbox_id: String,
-    pub volume: VolumeUid,
-    /// The revision and generation that it was last started under.
-    pub revision: u64,
-    pub generation: u64,
-}
-
-impl Identity {
-    pub(super) fn load(instance: &Instance) -> Option<Self> {
-        serde_json::from_slice(&fs::read(instance.directory.join(RECORD)).ok()?).ok()
-    }
-
-    pub(super) fn save(&self, instance: &Instance) -> io::Result<()> {
-        let partial = instance.directory.join("run.partial");
-        fs::write(&partial, serde_json::to_vec(self)?)?;
-        fs::rename(partial, instance.directory.join(RECORD))
-    }
-
-    pub(super) fn scratch(&self, instance: &Instance) -> Tree {
-        Area::Scratch.tree(self.tenant, instance.uid)
-    }
-}
+use super::{
+    Identity, Launch, Terms,
+    record::{Origin, Record, Settings},
+    traffic::Traffic,
+};
+use crate::{
+    boundary::Bounds, durable::When, error::Result, guest::Guest, host::Host, memory::Held,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -65,17 +33,48 @@ enum Phase {
 pub struct Run {
     pub identity: Identity,
     pub instance: Instance,
-    pub guest: Channel,
-    pub calls: Arc<Semaphore>,
-    pub(super) revision: AtomicU64,
+    pub origin: Origin,
+    pub guest: Guest,
+    pub traffic: Traffic,
+    pub bounds: Bounds,
+    pub(super) terms: watch::Sender<Terms>,
     process: Process,
-    requested: AtomicBool,
+    /// Why the host is ending it, if it is.
+    verdict: OnceLock<(Cause, &'static str)>,
     phase: watch::Sender<Phase>,
 }
 
 impl Run {
     pub fn has_ended(&self) -> bool {
         self.process.has_ended()
+    }
+
+    pub fn terms(&self) -> Terms {
+        *self.terms.borrow()
+    }
+
+    /// What would launch it again as it is now, unless an earlier release started it.
+    pub fn launch(&self) -> Option<Launch> {
+        Some(Launch { terms: self.terms(), root_source: None, ..self.bounds.launch()? })
+    }
+
+    /// Goes on under new terms. False if it has ended, and then it is gone on return.
+    pub async fn renew(&self, terms: Terms) -> io::Result<bool> {
+        // Stored first: a run that ends from now on is reported under the new revision.
+        let old = self.terms.send_replace(terms);
+        if self.has_ended() {
+            self.terms.send_replace(old);
+            self.gone().await;
+            return Ok(false);
+        }
+        self.record(self.launch().as_ref()).map(|()| true)
+    }
+
+    /// The caller has the volume's lock.
+    pub fn record(&self, launch: Option<&Launch>) -> io::Result<()> {
+        let (identity, origin) = (self.identity.clone(), self.origin.clone());
+        let settings = launch.map(Settings::of);
+        Record { identity, terms: self.terms(), origin, settings }.save(&self.instance)
     }
 
     pub async fn ending(&self) -> Cause {
@@ -88,7 +87,7 @@ impl Run {
         }
     }
 
-    pub(super) async fn gone(&self) {
+    pub async fn gone(&self) {
         self.phase
             .subscribe()
             .wait_for(|phase| *phase != Phase::Running)
@@ -101,35 +100,53 @@ impl Host {
     /// Takes charge of an instance whose guest has booted.
     pub(super) fn watch(
         &self,
-        identity: Identity,
+        Record { identity, terms, origin, .. }: Record,
         instance: Instance,
         process: Process,
-        guest: Channel,
+        guest: Guest,
+        bounds: Bounds,
         room: Option<OwnedSemaphorePermit>,
-    ) {
+    ) -> Arc<Run> {
+        // Its guest would take a call that came before its release for one made to its source.
+        let traffic = Traffic::default();
+        traffic.close(|_| Held::find(&instance) == Some(Held::SinceLoad));
         let run = Arc::new(Run {
-            revision: identity.revision.into(),
+            origin,
+            terms: watch::Sender::new(terms),
             identity,
             instance,
             guest,
-            calls: Arc::new(Semaphore::new(CALLS)),
+            traffic,
+            bounds,
             process,
-            requested: false.into(),
+            verdict: OnceLock::new(),
             phase: watch::Sender::new(Phase::Running),
         });
         self.runs.insert(&run);
-        let host = self.clone();
+        self.keep_bounds(&run);
+        self.timer.begin(run.identity.tenant, run.identity.volume);
+        let (host, watched) = (self.clone(), run.clone());
         self.tasks.spawn(async move {
-            if let Err(error) = run.process.ended().await {
-                tracing::error!(%error, "cannot watch a sandbox, so it is ended");
+            tokio::select! {
+                ended = watched.process.ended() => if let Err(error) = ended {
+                    tracing::error!(%error, "cannot watch a sandbox, so it is ended");
+                },
+                () = watched.look_on() => {}
             }
-            host.bury(&run, room).await;
+            host.bury(&watched, room).await;
         });
+        run
     }
 
     /// Ends a run's processes, and returns once it writes no more.
-    pub(super) async fn end(&self, run: &Run) -> Result<()> {
-        run.requested.store(!run.has_ended(), SeqCst);
+    pub async fn end(&self, run: &Run) -> Result<()> {
+        self.end_as(run, (Cause::Requested, "a caller stopped it")).await
+    }
+
+    pub async fn end_as(&self, run: &Run, why: (Cause, &'static str)) -> Result<()> {
+        if !run.has_ended() {
+            run.verdict.get_or_init(|| why);
+        }
         self.kill(run).await?;
         run.gone().await;
         Ok(())
@@ -137,44 +154,37 @@ impl Host {
 
     pub async fn kill(&self, run: &Run) -> Result<()> {
         let instance = run.instance.clone();
-        self.blocking(move |_| Ok(instance.kill()?)).await
+        self.blocking(move |host| Ok(host.kill_instance(&instance)?)).await
     }
 
-    async fn bury(&self, run: &Run, room: Option<OwnedSemaphorePermit>) {
+    async fn bury(&self, run: &Arc<Run>, room: Option<OwnedSemaphorePermit>) {
         let sandbox = run.identity.sandbox;
         while let Err(error) = self.kill(run).await {
             tracing::error!(%sandbox, %error, "a sandbox's processes will not end");
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         }
-        let (cause, message) = if run.requested.load(SeqCst) {
-            (Cause::Requested, "a caller stopped it")
+        let (cause, message) = if let Some(&verdict) = run.verdict.get() {
+            verdict
         } else if run.instance.ran_out_of_memory() {
             (Cause::OutOfMemory, "it ran out of memory")
         } else {
             tracing::error!(%sandbox, panic = run.instance.panic_message(), "a sandbox crashed");
             (Cause::Crashed, "its runtime ended by itself")
         };
+        self.drop_bounds(run).await;
         self.runs.remove(run);
         drop(room);
+        // Whoever asked for the end has more to do, and tells the timer when that is done.
+        let when = if cause == Cause::Requested { When::Soon } else { When::Now };
+        self.timer.look(run.identity.tenant, run.identity.volume, when);
         run.phase.send_replace(Phase::Gone);
 
         if cause != Cause::Requested {
             let ending = Some(Ending { cause: cause.into(), message: message.into(), time: None });
-            let revision = run.revision.load(SeqCst);
+            let revision = run.terms().revision;
             self.report_ending(EndedRun { sandbox_uid: sandbox.into(), revision, ending }).await;
         }
         run.phase.send_replace(Phase::Ended(cause));
-        self.clean_up(&run.identity, &run.instance).await;
-    }
-
-    pub(super) async fn clean_up(&self, identity: &Identity, instance: &Instance) {
-        let (scratch, instance) = (identity.scratch(instance), instance.clone());
-        let cleaned = self.blocking(move |host| {
-            instance.destroy()?;
-            host.discard(scratch)
-        });
-        if let Err(error) = cleaned.await {
-            tracing::error!(%error, "what is left of a sandbox stays until the agent restarts");
-        }
+        self.clean_up(&run.instance, Some(run.identity.tenant)).await;
     }
 }

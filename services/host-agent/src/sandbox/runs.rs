@@ -5,12 +5,14 @@ use std::{
     sync::{Arc, RwLock},
 };
 
-use berth_service::uid::{TenantUid, VolumeUid};
+use berth_service::uid::{SandboxUid, TenantUid, VolumeUid};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Run;
 use crate::error::{Error, Result};
 
+/// Many sandboxes may fall idle together, and callers still need the disk and the scheduler.
+const PAUSES_AT_ONCE: usize = 8;
 const POISON: &str = "nothing panics with the lock";
 
 pub struct Runs {
@@ -36,6 +38,23 @@ impl Runs {
 
     pub fn on_volume(&self, volume: VolumeUid) -> Option<Arc<Run>> {
         self.index.read().expect(POISON).by_volume.get(&volume).cloned()
+    }
+
+    pub fn of(&self, sandbox: SandboxUid, volume: VolumeUid) -> Option<Arc<Run>> {
+        self.on_volume(volume).filter(|run| run.identity.sandbox == sandbox)
+    }
+
+    pub fn all(&self) -> Vec<Arc<Run>> {
+        self.index.read().expect(POISON).by_volume.values().cloned().collect()
+    }
+
+    /// The next few that should be paused.
+    pub fn idle(&self) -> Vec<Arc<Run>> {
+        let index = self.index.read().expect(POISON);
+        let (pausing, open): (Vec<_>, Vec<_>) =
+            index.by_volume.values().partition(|run| run.traffic.is_closed());
+        let idle = open.into_iter().filter(|run| run.traffic.read(|calls| run.is_idle(calls)));
+        idle.take(PAUSES_AT_ONCE.saturating_sub(pausing.len())).cloned().collect()
     }
 
     pub fn named(&self, tenant: TenantUid, id: &str) -> Option<Arc<Run>> {

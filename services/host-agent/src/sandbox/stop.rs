@@ -1,9 +1,10 @@
-//! Stopping a sandbox, and then putting its files back or removing its root.
+//! Stopping a sandbox, running or paused, and then putting its files back or removing its root.
 
 use berth_pool::{Area, Tree};
 use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid, VolumeUid};
 
 use crate::{
+    durable::When,
     error::{Error, Result},
     files::Staged,
     host::Host,
@@ -21,6 +22,10 @@ pub struct Halt {
 impl Host {
     pub async fn ensure_stopped(&self, halt: Halt) -> Result<()> {
         let Halt { tenant, sandbox, revision, volume, restore, remove } = halt;
+        let _pin = match restore {
+            Some(snapshot) => Some(self.need(Area::SavedVolumes.tree(tenant, snapshot)).await?),
+            None => None,
+        };
         let _lock = self.fences.lock(volume).await;
         if remove {
             self.fences.mark_removed(sandbox.into());
@@ -37,25 +42,38 @@ impl Host {
             }
             None => Vec::new(),
         };
-        if let Some(run) = self.runs.on_volume(volume).filter(|run| run.identity.sandbox == sandbox)
-        {
+        if let Some(run) = self.runs.of(sandbox, volume) {
             self.end(&run).await?;
         }
+        if remove {
+            self.flush_audit(sandbox).await;
+        }
+        let paused = Area::Paused.tree(tenant, sandbox);
         self.blocking(move |host| {
-            let moves: Vec<_> = copies.iter().map(|(copy, target)| (copy.tree, *target)).collect();
-            if remove {
-                host.discard(root)
-            } else if moves.is_empty() {
-                Ok(host.pool.sync()?)
-            } else {
-                host.pool.install(&moves).map_err(Error::Unfinished)
+            if !copies.is_empty() {
+                return host.install(copies, paused);
             }
+            host.forget_pause(paused)?;
+            if remove { host.discard(root) } else { Ok(host.pool.sync()?) }
         })
-        .await
+        .await?;
+        self.timer.look(tenant, volume, When::Now);
+        Ok(())
+    }
+
+    /// Puts copies in place of a sandbox's trees, whose `paused` memory no longer fits then.
+    pub fn install(&self, copies: Vec<(Staged, Tree)>, paused: Tree) -> Result<()> {
+        let moves: Vec<_> = copies.iter().map(|(copy, target)| (copy.tree, *target)).collect();
+        if moves.is_empty() {
+            return Ok(());
+        }
+        let installed = self.pool.remove(paused).and_then(|_| self.pool.install(&moves));
+        self.removed.notify_one();
+        installed.map_err(Error::Unfinished)
     }
 
     /// Writable copies of a snapshot's trees, each with the tree that it replaces and that one's limit.
-    fn copy_saved(
+    pub fn copy_saved(
         &self,
         snapshot: SnapshotUid,
         root: Tree,

@@ -1,70 +1,79 @@
 use berth_api::{
-    name::{Kind, Name},
+    Fault,
+    name::Kind,
     policy::v1::{self as api, key_service_server::KeyService},
 };
 use berth_service::{Call, Caller, Reply, Tenant, reply};
-use berth_store::{Page, Request, Result, timestamp};
+use berth_store::{Page, Request, timestamp};
+use prost_types::Timestamp;
 use secrecy::ExposeSecret;
+use time::OffsetDateTime;
 
+use super::sandbox_in;
 use crate::{
     Policy,
-    store::keys::{self, Key},
+    change::Change,
+    store::keys::{self, Key, Limits},
 };
 
 #[tonic::async_trait]
 impl KeyService for Policy {
     async fn create_key(&self, call: Call<api::CreateKeyRequest>) -> Reply<api::CreateKeyResponse> {
-        let tenant = self.tenant_for(Caller::of(&call)?, "parent", &call.get_ref().parent).await?;
-        let call = call.into_inner();
+        let (caller, call) = (Caller::of(&call)?, call.into_inner());
+        let tenant = self.tenant_for(&caller, "parent", &call.parent).await?;
         let request = Request::new(tenant.uid, &call.request_id, "CreateKey", &call)?;
-        let labels = call.key.unwrap_or_default().labels;
-        tenant.check_new(&call.parent, Kind::Key, &call.key_id, &labels)?;
-        let (key, token) = self.create_key(&tenant, &call.key_id, &labels, &request).await?;
+        let new = call.key.unwrap_or_default();
+        tenant.check_new(&call.parent, Kind::Key, &call.key_id, &new.labels)?;
+        let limits = Limits {
+            read_only: new.read_only,
+            expire_time: new.expire_time.map(expire_time).transpose()?,
+            sandbox_id: sandbox_in(&tenant, "key.sandbox", &new.sandbox)?.map(String::from),
+            sandbox_uid: None,
+        };
+        let change = Change::new(&caller, tenant, request);
+        let (key, token) = self.create_key(&change, &call.key_id, &new.labels, limits).await?;
         let token = token.expose_secret().to_owned();
-        reply(api::CreateKeyResponse { key: Some(convert(&tenant, key)), token })
+        reply(api::CreateKeyResponse { key: Some(convert(&change.tenant, key)), token })
     }
 
     async fn get_key(&self, call: Call<api::GetKeyRequest>) -> Reply<api::Key> {
-        let (tenant, id) = self.key_named(Caller::of(&call)?, &call.get_ref().name).await?;
+        let (tenant, id) = self.named(&Caller::of(&call)?, &call.get_ref().name, Kind::Key).await?;
         reply(convert(&tenant, keys::find(&self.database.pool, tenant.uid, id).await?))
     }
 
     async fn list_keys(&self, call: Call<api::ListKeysRequest>) -> Reply<api::ListKeysResponse> {
-        let tenant = self.tenant_for(Caller::of(&call)?, "parent", &call.get_ref().parent).await?;
-        let call = call.into_inner();
+        let (caller, call) = (Caller::of(&call)?, call.into_inner());
+        let tenant = self.tenant_for(&caller, "parent", &call.parent).await?;
         let page = Page::new(call.page_size, &call.page_token, call.labels)?;
         let rows = keys::list(&self.database.pool, tenant.uid, &page).await?;
-        let (keys, next_page_token) = page.finish(rows, |key| key.uid, |key| convert(&tenant, key));
+        let (keys, next_page_token) = page.finish(rows, |row| row.uid, |row| convert(&tenant, row));
         reply(api::ListKeysResponse { keys, next_page_token })
     }
 
     async fn delete_key(&self, call: Call<api::DeleteKeyRequest>) -> Reply<()> {
         let (caller, call) = (Caller::of(&call)?, call.into_inner());
-        let (tenant, id) = self.key_named(caller, &call.name).await?;
+        let (tenant, id) = self.named(&caller, &call.name, Kind::Key).await?;
         let request = Request::new(tenant.uid, &call.request_id, "DeleteKey", &call)?;
-        reply(self.revoke_key(&tenant, id, &request).await?)
+        reply(self.revoke_key(&Change::new(&caller, tenant, request), id).await?)
     }
 }
 
-impl Policy {
-    async fn key_named<'a>(&self, caller: Caller, name: &'a str) -> Result<(Tenant, &'a str)> {
-        let tenant = match caller {
-            Caller::Tenant(tenant) => tenant,
-            admin => {
-                let named = Name::parse("name", name, &[Kind::Key])?.tenant;
-                self.tenant_for(admin, "name", named.unwrap_or_default()).await?
-            }
-        };
-        let id = tenant.id_in("name", name, Kind::Key)?;
-        Ok((tenant, id))
-    }
+/// To the microsecond, as it is stored, so that a key can make another with the same end.
+fn expire_time(time: Timestamp) -> Result<OffsetDateTime, Fault> {
+    let micros = i128::from(time.seconds) * 1_000_000 + i128::from(time.nanos / 1000);
+    let time = OffsetDateTime::from_unix_timestamp_nanos(micros * 1000);
+    time.map_err(|_| Fault::invalid("key.expire_time", "it must be before the year 10000"))
 }
 
 fn convert(tenant: &Tenant, key: Key) -> api::Key {
+    let sandbox = key.limits.sandbox_id.map(|id| tenant.name(Kind::Sandbox, &id));
     api::Key {
         name: tenant.name(Kind::Key, &key.id),
         uid: key.uid.into(),
         labels: key.labels.0,
         create_time: timestamp(key.create_time),
+        read_only: key.limits.read_only,
+        expire_time: key.limits.expire_time.and_then(timestamp),
+        sandbox: sandbox.unwrap_or_default(),
     }
 }

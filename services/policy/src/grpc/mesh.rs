@@ -1,20 +1,118 @@
-use berth_api::mesh::v1::{
-    AuthenticateRequest, AuthenticateResponse, policy_mesh_service_server::PolicyMeshService,
+use berth_api::{
+    Fault, Reason,
+    mesh::v1::{self as api, policy_mesh_service_server::PolicyMeshService},
+    name::check_id,
 };
-use berth_service::{Call, Caller, Reply, reply};
+use berth_service::{
+    Call, Reply, check_host, reply,
+    uid::{self, PolicyUid, SandboxUid, TenantUid},
+};
+use berth_store::timestamp;
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tonic::Status;
 
-use crate::Policy;
+use crate::{Policy, binding::Claim, key::Holder, store::previews};
 
 #[tonic::async_trait]
 impl PolicyMeshService for Policy {
-    async fn authenticate(&self, call: Call<AuthenticateRequest>) -> Reply<AuthenticateResponse> {
+    type WatchGrantStream = BoxStream<'static, Result<api::Grant, Status>>;
+
+    async fn authenticate(
+        &self,
+        call: Call<api::AuthenticateRequest>,
+    ) -> Reply<api::AuthenticateResponse> {
         reply(match self.authenticate(&call.get_ref().token_sha256).await? {
-            Caller::Tenant(tenant) => AuthenticateResponse {
+            Holder::Admin => api::AuthenticateResponse { admin: true, ..Default::default() },
+            Holder::Tenant(owner) => api::AuthenticateResponse {
                 admin: false,
-                tenant_uid: tenant.uid.into(),
-                tenant_id: tenant.id,
+                tenant_uid: owner.tenant_uid.into(),
+                tenant_id: owner.tenant_id,
+                key_id: owner.key.id,
+                read_only: owner.key.limits.read_only,
+                expire_time: owner.key.limits.expire_time.and_then(timestamp),
+                sandbox_id: owner.key.limits.sandbox_id.unwrap_or_default(),
+                sandbox_uid: uid::or_empty(owner.key.limits.sandbox_uid),
+                requests_per_second: owner.quota.0.requests_per_second,
             },
-            caller => AuthenticateResponse { admin: caller == Caller::Admin, ..Default::default() },
         })
     }
+
+    async fn resolve_preview(
+        &self,
+        call: Call<api::ResolvePreviewRequest>,
+    ) -> Reply<api::ResolvePreviewResponse> {
+        let found =
+            previews::destination(&self.database.pool, &call.get_ref().token_sha256).await?;
+        let found =
+            found.ok_or_else(|| Reason::NotFound.because("the preview is unknown or revoked"))?;
+        reply(api::ResolvePreviewResponse {
+            tenant_uid: found.tenant_uid.into(),
+            tenant_id: found.tenant_id,
+            sandbox_id: found.preview.sandbox_id,
+            sandbox_uid: found.preview.sandbox_uid.into(),
+            port: found.preview.port.into(),
+            expire_time: timestamp(found.preview.expire_time),
+            requests_per_second: found.quota.0.requests_per_second,
+        })
+    }
+
+    async fn describe_policy(
+        &self,
+        call: Call<api::DescribePolicyRequest>,
+    ) -> Reply<api::DescribePolicyResponse> {
+        let call = call.into_inner();
+        let tenant = TenantUid::parse(&call.tenant_uid)?;
+        let uid = self.policy_uid(tenant, &call.policy_id).await?;
+        reply(api::DescribePolicyResponse { policy_uid: uid.into() })
+    }
+
+    async fn watch_grant(
+        &self,
+        call: Call<api::WatchGrantRequest>,
+    ) -> Reply<Self::WatchGrantStream> {
+        check_host(&call, &call.get_ref().host)?;
+        let call = call.into_inner();
+        let claim = claim(&call.host, &call.tenant_uid, &call.sandbox_uid)?;
+        let (first, watch) = self.watch_grant(claim, PolicyUid::parse(&call.policy_uid)?).await?;
+        let later =
+            stream::try_unfold(
+                watch,
+                |mut watch| async move { Ok(Some((watch.next().await?, watch))) },
+            );
+        reply(stream::iter([Ok(first)]).chain(later).boxed())
+    }
+
+    async fn record_audit(&self, call: Call<api::RecordAuditRequest>) -> Reply<()> {
+        check_host(&call, &call.get_ref().host)?;
+        let api::RecordAuditRequest { host, batch_uid, sandboxes } = call.into_inner();
+        check_id("host", &host)?;
+        let parts = sandboxes
+            .into_iter()
+            .map(|part| Ok((claim(&host, &part.tenant_uid, &part.sandbox_uid)?, part.events)));
+        let parts = parts.collect::<Result<_, Fault>>()?;
+        reply(self.record_audit(&host, uid::parse(&batch_uid)?, parts).await?)
+    }
+
+    async fn rewrap_secret_keys(
+        &self,
+        _: Call<api::RewrapSecretKeysRequest>,
+    ) -> Reply<api::RewrapSecretKeysResponse> {
+        reply(self.rewrap_keys().await?)
+    }
+
+    async fn unlock_mount(
+        &self,
+        call: Call<api::UnlockMountRequest>,
+    ) -> Reply<api::UnlockMountResponse> {
+        let call = call.into_inner();
+        reply(self.unlock_mount(TenantUid::parse(&call.tenant_uid)?, &call.secret_id).await?)
+    }
+}
+
+fn claim(host: &str, tenant: &str, sandbox: &str) -> Result<Claim, Fault> {
+    let (tenant, sandbox) = (TenantUid::parse(tenant)?, SandboxUid::parse(sandbox)?);
+    Ok(Claim { host: host.into(), tenant, sandbox })
 }

@@ -24,17 +24,19 @@ impl TenantService for Policy {
     ) -> Reply<api::CreateTenantResponse> {
         let call = call.into_inner();
         let request = Request::new(ADMIN, &call.request_id, "CreateTenant", &call)?;
-        let api::Tenant { labels, storage_limit_bytes, .. } = call.tenant.unwrap_or_default();
+        let api::Tenant { labels, storage_limit_bytes, quota, .. } =
+            call.tenant.unwrap_or_default();
         check_id("tenant_id", &call.tenant_id)?;
         limits::check_labels(&labels)?;
+        let (id, quota) = (&call.tenant_id, quota.unwrap_or_default());
         let (tenant, token) =
-            self.create_tenant(&call.tenant_id, &labels, storage_limit_bytes, &request).await?;
+            self.create_tenant(id, &labels, storage_limit_bytes, quota, &request).await?;
         let token = token.expose_secret().to_owned();
         reply(api::CreateTenantResponse { tenant: Some(convert(tenant)), token })
     }
 
     async fn get_tenant(&self, call: Call<api::GetTenantRequest>) -> Reply<api::Tenant> {
-        let tenant = self.tenant_for(Caller::of(&call)?, "name", &call.get_ref().name).await?;
+        let tenant = self.tenant_for(&Caller::of(&call)?, "name", &call.get_ref().name).await?;
         reply(convert(tenants::find(&self.database.pool, &tenant.id).await?))
     }
 
@@ -54,9 +56,11 @@ impl TenantService for Policy {
         let request = Request::new(ADMIN, &call.request_id, "UpdateTenant", &call)?;
         let new = call.tenant.unwrap_or_default();
         let id = Name::parse("tenant.name", &new.name, &[Kind::Tenant])?.id;
-        let update = Update::new(call.update_mask, &["storage_limit_bytes"], new.etag, new.labels)?;
+        let fields = ["storage_limit_bytes", "quota"];
+        let update = Update::new(call.update_mask, &fields, new.etag, new.labels)?;
         let limit = update.field("storage_limit_bytes", new.storage_limit_bytes);
-        reply(convert(self.update_tenant(id, &update, limit, &request).await?))
+        let quota = update.field("quota", new.quota).map(Option::unwrap_or_default);
+        reply(convert(self.update_tenant(id, &update, limit, quota, &request).await?))
     }
 
     async fn delete_tenant(&self, call: Call<api::DeleteTenantRequest>) -> Reply<()> {
@@ -64,26 +68,6 @@ impl TenantService for Policy {
         let request = Request::new(ADMIN, &call.request_id, "DeleteTenant", &call)?;
         let id = Name::parse("name", &call.name, &[Kind::Tenant])?.id;
         reply(self.delete_tenant(id, call.force, &request).await?)
-    }
-}
-
-impl Policy {
-    /// The tenant that a call is about: the caller itself, or the one that the admin names.
-    pub(super) async fn tenant_for(
-        &self,
-        caller: Caller,
-        field: &str,
-        name: &str,
-    ) -> berth_store::Result<berth_service::Tenant> {
-        if let Caller::Tenant(tenant) = caller {
-            tenant.check_parent(name)?;
-            return Ok(tenant);
-        }
-        if name.is_empty() {
-            return Err(berth_api::Fault::invalid(field, "the admin must name the tenant").into());
-        }
-        let id = Name::parse(field, name, &[Kind::Tenant])?.id;
-        Ok(tenants::find(&self.database.pool, id).await?.identity())
     }
 }
 
@@ -95,5 +79,6 @@ fn convert(tenant: TenantRow) -> api::Tenant {
         create_time: timestamp(tenant.create_time),
         etag: etag(tenant.update_time),
         storage_limit_bytes: tenant.storage_limit_bytes,
+        quota: Some(tenant.quota.0).filter(|quota| *quota != Default::default()),
     }
 }

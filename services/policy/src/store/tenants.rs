@@ -1,10 +1,11 @@
 use std::time::Duration;
 
-use berth_api::{Fault, limits, name::Kind};
+use berth_api::{Fault, common::v1::Quota, limits, name::Kind};
 use berth_service::{Tenant, uid::TenantUid};
-use berth_store::{Labels, Page, Result, unique};
+use berth_store::{Labels, Page, Proto, Result, unique};
 use sqlx::{FromRow, PgConnection, PgPool, query, query_as, query_scalar, types::Json};
 use time::OffsetDateTime;
+use uuid::Uuid;
 
 #[derive(Clone, Copy, Debug, sqlx::Type)]
 #[sqlx(type_name = "tenant_state", rename_all = "lowercase")]
@@ -21,6 +22,7 @@ pub struct TenantRow {
     pub labels: Labels,
     #[sqlx(try_from = "i64")]
     pub storage_limit_bytes: u64,
+    pub quota: Proto<Quota>,
     pub state: State,
     pub create_time: OffsetDateTime,
     pub update_time: OffsetDateTime,
@@ -28,7 +30,7 @@ pub struct TenantRow {
 
 impl TenantRow {
     pub fn identity(&self) -> Tenant {
-        Tenant { uid: self.uid, id: self.id.clone() }
+        Tenant::new(self.uid, &self.id)
     }
 }
 
@@ -64,15 +66,20 @@ pub async fn insert(
     id: &str,
     labels: &limits::Labels,
     storage_limit_bytes: u64,
+    quota: Quota,
 ) -> Result<()> {
-    query("INSERT INTO tenants (uid, id, labels, storage_limit_bytes) VALUES ($1, $2, $3, $4)")
-        .bind(uid)
-        .bind(id)
-        .bind(Json(labels))
-        .bind(storage_limit_bytes.cast_signed())
-        .execute(connection)
-        .await
-        .map_err(unique(Kind::Tenant, id))?;
+    query(
+        "INSERT INTO tenants (uid, id, labels, storage_limit_bytes, quota)
+         VALUES ($1, $2, $3, $4, $5)",
+    )
+    .bind(uid)
+    .bind(id)
+    .bind(Json(labels))
+    .bind(storage_limit_bytes.cast_signed())
+    .bind(Proto(quota))
+    .execute(connection)
+    .await
+    .map_err(unique(Kind::Tenant, id))?;
     Ok(())
 }
 
@@ -81,16 +88,18 @@ pub async fn update(
     uid: TenantUid,
     labels: Option<&limits::Labels>,
     storage_limit_bytes: Option<u64>,
+    quota: Option<Quota>,
 ) -> Result<()> {
     query(
         "UPDATE tenants SET labels = coalesce($2, labels), update_time = now(),
-             storage_limit_bytes = coalesce($3, storage_limit_bytes),
-             state = CASE WHEN $3 IS NULL THEN state ELSE 'pending' END
+             storage_limit_bytes = coalesce($3, storage_limit_bytes), quota = coalesce($4, quota),
+             state = CASE WHEN $3 IS NULL AND $4 IS NULL THEN state ELSE 'pending' END
          WHERE uid = $1 AND state <> 'deleting'",
     )
     .bind(uid)
     .bind(labels.map(Json))
     .bind(storage_limit_bytes.map(u64::cast_signed))
+    .bind(quota.map(Proto))
     .execute(connection)
     .await?;
     Ok(())
@@ -102,11 +111,36 @@ pub async fn mark_active(pool: &PgPool, uid: TenantUid) -> Result<()> {
     Ok(())
 }
 
-/// Frees the tenant's id, and ends its tokens.
-pub async fn mark_deleting(connection: &mut PgConnection, uid: TenantUid) -> Result<()> {
-    let marked = query("UPDATE tenants SET state = 'deleting', update_time = now() WHERE uid = $1");
-    marked.bind(uid).execute(connection).await?;
+/// Keeps others from its row until the transaction ends. False if it is deleted.
+pub async fn hold(connection: &mut PgConnection, uid: TenantUid) -> Result<bool> {
+    let held =
+        query("SELECT FROM tenants WHERE uid = $1 AND state <> 'deleting' FOR NO KEY UPDATE");
+    Ok(held.bind(uid).fetch_optional(connection).await?.is_some())
+}
+
+pub async fn revision(pool: &PgPool, uid: TenantUid) -> Result<Option<Uuid>> {
+    let found = query_scalar("SELECT revision FROM tenants WHERE uid = $1");
+    Ok(found.bind(uid).fetch_optional(pool).await?)
+}
+
+/// Has every replica read the tenant's grants again, once the transaction commits.
+pub async fn revise(connection: &mut PgConnection, uid: TenantUid) -> Result<()> {
+    let revised = query("UPDATE tenants SET revision = gen_random_uuid() WHERE uid = $1");
+    revised.bind(uid).execute(connection).await?;
     Ok(())
+}
+
+/// Frees the tenant's id, ends its tokens and grants, and destroys its secrets with their key. Its
+/// other rows go with its own.
+pub async fn mark_deleting(connection: &mut PgConnection, uid: TenantUid) -> Result<()> {
+    for step in [
+        "UPDATE tenants SET state = 'deleting', update_time = now() WHERE uid = $1",
+        "DELETE FROM policies WHERE tenant_uid = $1",
+        "DELETE FROM vaults WHERE tenant_uid = $1",
+    ] {
+        query(step).bind(uid).execute(&mut *connection).await?;
+    }
+    revise(connection, uid).await
 }
 
 pub async fn delete(pool: &PgPool, uid: TenantUid) -> Result<()> {

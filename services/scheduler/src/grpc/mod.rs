@@ -1,3 +1,5 @@
+mod convert;
+mod events;
 mod hosts;
 mod mesh;
 mod sandboxes;

@@ -1,37 +1,56 @@
 use berth_api::{
     Fault,
-    common::v1::Runtime,
+    common::v1::{Lifecycle, Runtime},
     limits,
     name::{Kind, check_id},
-    scheduler::v1::{self as api, Part, sandbox_service_server::SandboxService},
+    scheduler::v1::{self as api, Carried, Part, sandbox_service_server::SandboxService},
 };
 use berth_service::{Call, Reply, Tenant, reply};
-use berth_store::{Page, Request, Update, etag, timestamp};
+use berth_store::{Page, Request, Update};
+use futures::stream::BoxStream;
+use tonic::Status;
 
+use super::{
+    convert::{self, attachments, convert},
+    events,
+};
 use crate::{
-    Scheduler,
-    sandbox::{Blueprint, Origin},
-    store::sandboxes::{self, Sandbox, State},
+    Scheduler, lifecycle,
+    sandbox::{Blueprint, Forking, Origin, Processes},
+    store::sandboxes::{self, Sandbox},
 };
 
 const CHILDREN_PER_FORK: u32 = 100;
 
 #[tonic::async_trait]
 impl SandboxService for Scheduler {
+    type WatchSandboxesStream = BoxStream<'static, Result<api::SandboxEvent, Status>>;
+
     async fn create_sandbox(&self, call: Call<api::CreateSandboxRequest>) -> Reply<api::Sandbox> {
         let (tenant, call) = Tenant::of(call)?;
         let request = Request::new(tenant.uid, &call.request_id, "CreateSandbox", &call)?;
         let asked = call.sandbox.unwrap_or_default();
         tenant.check_new(&call.parent, Kind::Sandbox, &call.sandbox_id, &asked.labels)?;
         limits::check_env(&asked.env)?;
+        limits::check_labels(&asked.host_labels).map_err(|fault| {
+            Fault::invalid("host_labels", fault.message.trim_start_matches("labels: "))
+        })?;
         Runtime::try_from(asked.runtime).map_err(|unknown| Fault::invalid("runtime", unknown))?;
         let volume = Some(asked.volume.as_str()).filter(|name| !name.is_empty());
-        let origin = Origin::Image(Blueprint {
+        let origin = Origin::Image(Box::new(Blueprint {
             image: tenant.id_in("image", &asked.image, Kind::Image)?,
             volume: volume.map(|name| tenant.id_in("volume", name, Kind::Volume)).transpose()?,
             resources: asked.resources.unwrap_or_default(),
             env: asked.env,
-        });
+            host_labels: asked.host_labels,
+            policy: policy(&tenant, "policy", &asked.policy)?,
+            mounts: attachments(&tenant, asked.mounts)?,
+            lifecycle: lifecycle::complete(Lifecycle {
+                idle_timeout: asked.idle_timeout,
+                time_limit: asked.time_limit,
+                snapshot_schedule: asked.snapshot_schedule,
+            })?,
+        }));
         let mut made =
             self.create(&tenant, &[call.sandbox_id], &asked.labels, origin, &request).await?;
         reply(convert(&tenant, made.remove(0)))
@@ -41,6 +60,21 @@ impl SandboxService for Scheduler {
         let (tenant, call) = Tenant::of(call)?;
         let id = tenant.id_in("name", &call.name, Kind::Sandbox)?;
         reply(convert(&tenant, sandboxes::find(&self.database.pool, tenant.uid, id).await?))
+    }
+
+    async fn wait_sandbox(&self, call: Call<api::WaitSandboxRequest>) -> Reply<api::Sandbox> {
+        let (tenant, call) = Tenant::of(call)?;
+        let id = tenant.id_in("name", &call.name, Kind::Sandbox)?;
+        let states: Result<Vec<_>, _> = call.states.iter().copied().map(convert::state).collect();
+        reply(convert(&tenant, self.wait(tenant.uid, id, &states?, call.timeout).await?))
+    }
+
+    async fn watch_sandboxes(
+        &self,
+        call: Call<api::WatchSandboxesRequest>,
+    ) -> Reply<Self::WatchSandboxesStream> {
+        let (tenant, call) = Tenant::of(call)?;
+        reply(events::watch(self, tenant, call).await?)
     }
 
     async fn list_sandboxes(
@@ -61,15 +95,25 @@ impl SandboxService for Scheduler {
         let request = Request::new(tenant.uid, &call.request_id, "UpdateSandbox", &call)?;
         let new = call.sandbox.unwrap_or_default();
         let id = tenant.id_in("sandbox.name", &new.name, Kind::Sandbox)?;
-        let update = Update::new(call.update_mask, &[], new.etag, new.labels)?;
-        reply(convert(&tenant, self.update(tenant.uid, id, &update, &request).await?))
+        let others = ["policy", "idle_timeout", "time_limit", "snapshot_schedule"];
+        let update = Update::new(call.update_mask, &others, new.etag, new.labels)?;
+        let change = lifecycle::Change {
+            idle_timeout: update.field("idle_timeout", new.idle_timeout),
+            time_limit: update.field("time_limit", new.time_limit),
+            snapshot_schedule: update.field("snapshot_schedule", new.snapshot_schedule),
+        };
+        let named = update.field("policy", new.policy.as_str());
+        let policy = named.map(|name| policy(&tenant, "sandbox.policy", name)).transpose()?;
+        let updated = self.update(tenant.uid, id, &update, &change, policy, &request).await?;
+        reply(convert(&tenant, updated))
     }
 
     async fn stop_sandbox(&self, call: Call<api::StopSandboxRequest>) -> Reply<api::Sandbox> {
         let (tenant, call) = Tenant::of(call)?;
         let request = Request::new(tenant.uid, &call.request_id, "StopSandbox", &call)?;
         let id = tenant.id_in("name", &call.name, Kind::Sandbox)?;
-        reply(convert(&tenant, self.stop(tenant.uid, id, &request).await?))
+        let left = self.stop(tenant.uid, id, &request).await?;
+        reply(convert(&tenant, if call.durable { self.make_durable(&left).await? } else { left }))
     }
 
     async fn start_sandbox(&self, call: Call<api::StartSandboxRequest>) -> Reply<api::Sandbox> {
@@ -77,6 +121,21 @@ impl SandboxService for Scheduler {
         let request = Request::new(tenant.uid, &call.request_id, "StartSandbox", &call)?;
         let id = tenant.id_in("name", &call.name, Kind::Sandbox)?;
         reply(convert(&tenant, self.start(tenant.uid, id, &request).await?))
+    }
+
+    async fn pause_sandbox(&self, call: Call<api::PauseSandboxRequest>) -> Reply<api::Sandbox> {
+        let (tenant, call) = Tenant::of(call)?;
+        let request = Request::new(tenant.uid, &call.request_id, "PauseSandbox", &call)?;
+        let id = tenant.id_in("name", &call.name, Kind::Sandbox)?;
+        let left = self.pause(tenant.uid, id, &request).await?;
+        reply(convert(&tenant, if call.durable { self.make_durable(&left).await? } else { left }))
+    }
+
+    async fn resume_sandbox(&self, call: Call<api::ResumeSandboxRequest>) -> Reply<api::Sandbox> {
+        let (tenant, call) = Tenant::of(call)?;
+        let request = Request::new(tenant.uid, &call.request_id, "ResumeSandbox", &call)?;
+        let id = tenant.id_in("name", &call.name, Kind::Sandbox)?;
+        reply(convert(&tenant, self.resume(tenant.uid, id, call.files_only, &request).await?))
     }
 
     async fn fork_sandbox(
@@ -87,15 +146,18 @@ impl SandboxService for Scheduler {
         let request = Request::new(tenant.uid, &call.request_id, "ForkSandbox", &call)?;
         let ids = children(&call.sandbox_id, call.count)?;
         limits::check_labels(&call.labels)?;
+        let policy = policy(&tenant, "policy", &call.policy)?;
+        let how =
+            Forking { processes: processes(&call)?, policy, without_mounts: call.without_mounts };
         let origin =
             match tenant.resolve("source", &call.source, &[Kind::Sandbox, Kind::Snapshot])? {
-                (Kind::Sandbox, id) => Origin::Sandbox(id),
-                (_, id) => Origin::Snapshot(id),
+                (Kind::Sandbox, id) => Origin::Sandbox(id, how),
+                (_, id) => Origin::Snapshot(id, how),
             };
         let made = self.create(&tenant, &ids, &call.labels, origin, &request).await?;
         reply(api::ForkSandboxResponse {
+            carried: carried(&made[0], &[Part::Workspace, Part::Root, Part::Settings]),
             sandboxes: made.into_iter().map(|child| convert(&tenant, child)).collect(),
-            carried: Some(carried(&[Part::Workspace, Part::Root, Part::Settings])),
         })
     }
 
@@ -107,11 +169,9 @@ impl SandboxService for Scheduler {
         let request = Request::new(tenant.uid, &call.request_id, "RestoreSandbox", &call)?;
         let id = tenant.id_in("name", &call.name, Kind::Sandbox)?;
         let snapshot = tenant.id_in("snapshot", &call.snapshot, Kind::Snapshot)?;
-        let (sandbox, with_root) = self.restore(tenant.uid, id, snapshot, &request).await?;
-        let copied: &[Part] =
-            if with_root { &[Part::Workspace, Part::Root] } else { &[Part::Workspace] };
-        let sandbox = Some(convert(&tenant, sandbox));
-        reply(api::RestoreSandboxResponse { sandbox, carried: Some(carried(copied)) })
+        let sandbox = self.restore(tenant.uid, id, snapshot, call.files_only, &request).await?;
+        let carried = carried(&sandbox, &[Part::Workspace, Part::Root]);
+        reply(api::RestoreSandboxResponse { sandbox: Some(convert(&tenant, sandbox)), carried })
     }
 
     async fn delete_sandbox(&self, call: Call<api::DeleteSandboxRequest>) -> Reply<()> {
@@ -138,45 +198,24 @@ fn children(id: &str, count: u32) -> Result<Vec<String>, Fault> {
     Ok(ids)
 }
 
-fn carried(copied: &[Part]) -> api::Carried {
-    let copiable = [Part::Workspace, Part::Root, Part::Settings, Part::Processes, Part::Scratch];
-    api::Carried {
-        copied: copied.iter().map(|part| (*part).into()).collect(),
-        shared: copied.contains(&Part::Root).then_some(Part::Image.into()).into_iter().collect(),
-        left_out: copiable
-            .into_iter()
-            .filter(|part| !copied.contains(part))
-            .map(Into::into)
-            .collect(),
+fn policy<'a>(tenant: &Tenant, field: &str, name: &'a str) -> Result<Option<&'a str>, Fault> {
+    (!name.is_empty()).then(|| tenant.id_in(field, name, Kind::Policy)).transpose()
+}
+
+fn processes(call: &api::ForkSandboxRequest) -> Result<Processes, Fault> {
+    match (call.memory, call.files_only) {
+        (true, _) if call.without_mounts => {
+            Err(Fault::invalid("without_mounts", "it cannot go with memory"))
+        }
+        _ if call.without_mounts => Ok(Processes::LeftOut),
+        (false, false) => Ok(Processes::IfSaved),
+        (true, false) => Ok(Processes::Required),
+        (false, true) => Ok(Processes::LeftOut),
+        (true, true) => Err(Fault::invalid("files_only", "it cannot go with memory")),
     }
 }
 
-fn convert(tenant: &Tenant, sandbox: Sandbox) -> api::Sandbox {
-    let state = match sandbox.state {
-        State::Creating => api::sandbox::State::Creating,
-        State::Starting => api::sandbox::State::Starting,
-        State::Running => api::sandbox::State::Running,
-        State::Stopping => api::sandbox::State::Stopping,
-        State::Stopped => api::sandbox::State::Stopped,
-        State::Restoring => api::sandbox::State::Restoring,
-        State::Deleting => api::sandbox::State::Deleting,
-    };
-    let machine = sandbox.machine.0;
-    api::Sandbox {
-        name: tenant.name(Kind::Sandbox, &sandbox.id),
-        uid: sandbox.uid.into(),
-        labels: sandbox.labels.0,
-        create_time: timestamp(sandbox.create_time),
-        etag: etag(sandbox.update_time),
-        state: state.into(),
-        image: tenant.name(Kind::Image, &machine.image_id),
-        volume: tenant.name(Kind::Volume, &sandbox.volume_id),
-        runtime: machine.runtime,
-        resources: machine.resources,
-        env: machine.env,
-        image_digest: machine.image_digest,
-        volume_uid: sandbox.volume_uid.into(),
-        host: sandbox.host,
-        last_ending: sandbox.last_ending.map(|ending| ending.0),
-    }
+/// The first release stored none, so a repeat of one of its calls gets `otherwise`.
+fn carried(sandbox: &Sandbox, otherwise: &[Part]) -> Option<Carried> {
+    Some(sandbox.carried.clone().map_or_else(|| Carried::copying(otherwise), |stored| stored.0))
 }

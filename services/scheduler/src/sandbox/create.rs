@@ -2,46 +2,35 @@
 //! A sandbox that then cannot be made is deleted, with its siblings and the volumes made for them.
 //! If it fails after the first attempt has ended, its siblings stay: by then they may have been used.
 
-use std::collections::BTreeMap;
+use std::time::Instant;
 
 use berth_api::{
     Reason,
-    common::v1::{Machine, Resources, Runtime},
     limits::Labels,
-    mesh::v1::{DescribeImageRequest, NewVolume, files::Owner},
+    mesh::v1::{NewVolume, files::Owner},
 };
 use berth_service::{
     Tenant,
-    uid::{ImageUid, OperationUid, SandboxUid, SnapshotUid, TenantUid, VolumeUid},
+    uid::{ImageUid, OperationUid, SandboxUid, SnapshotUid},
 };
 use berth_store::{Attempt, Error, Request, Result};
 use futures::StreamExt;
 
+use super::{Origin, start::Memory};
 use crate::{
     Scheduler,
     error::Refusal,
-    resources,
+    quota::{self, Usage},
     store::{
-        holders, hosts,
-        sandboxes::{self, Plan, Sandbox, State, Template},
+        holders,
+        sandboxes::{self, Plan, Sandbox, State},
     },
 };
 
 /// How many of a fork's children are started at once.
 const FAN_OUT: usize = 8;
-
-pub struct Blueprint<'a> {
-    pub image: &'a str,
-    pub volume: Option<&'a str>,
-    pub resources: Resources,
-    pub env: BTreeMap<String, String>,
-}
-
-pub enum Origin<'a> {
-    Image(Blueprint<'a>),
-    Sandbox(&'a str),
-    Snapshot(&'a str),
-}
+/// How often a call is placed, when the hosts that it gets turn out to be full or lost.
+const PLACINGS: usize = 3;
 
 impl Scheduler {
     /// Makes a running sandbox for each of `ids`, in order, or none.
@@ -53,17 +42,49 @@ impl Scheduler {
         origin: Origin<'_>,
         request: &Request,
     ) -> Result<Vec<Sandbox>> {
+        let mut earlier = None;
+        for _ in 0..PLACINGS {
+            let mut placed = false;
+            let made = self.create_once(tenant, ids, labels, &origin, request, &mut placed).await;
+            let Err(error) = made else { return made };
+            match error.reason() {
+                Reason::NoCapacity | Reason::HostLost if placed => earlier = Some(error),
+                // What the earlier try left has yet to be deleted.
+                Reason::AlreadyExists => return Err(earlier.unwrap_or(error)),
+                _ => return Err(error),
+            }
+            self.measure(Instant::now()).await?;
+        }
+        Err(earlier.unwrap_or_else(|| Refusal::Overtaken.into()))
+    }
+
+    /// Sets `placed` if the sandboxes were committed, by this attempt or an earlier one.
+    async fn create_once(
+        &self,
+        tenant: &Tenant,
+        ids: &[String],
+        labels: &Labels,
+        origin: &Origin<'_>,
+        request: &Request,
+        placed: &mut bool,
+    ) -> Result<Vec<Sandbox>> {
         let commit = async {
-            let template = self.template(tenant.uid, origin).await?;
+            let (template, hosts, _reservation) =
+                self.template(tenant.uid, origin, ids.len()).await?;
             let operation = OperationUid::generate();
             let mut transaction = self.database.begin(request, operation).await?;
             holders::insert(&mut transaction, operation).await?;
-            let mut uids = Vec::new();
-            for id in ids {
-                uids.push(
-                    sandboxes::insert(&mut transaction, tenant, id, labels, operation, &template)
-                        .await?,
-                );
+            let (mut uids, mut has_quota) = (Vec::new(), false);
+            for (id, host) in ids.iter().zip(&hosts) {
+                let (open, host) = (&mut *transaction, &host.id);
+                let new =
+                    sandboxes::insert(open, tenant, id, labels, operation, &template, host).await?;
+                uids.push(new.uid);
+                has_quota |= new.has_quota;
+            }
+            if has_quota {
+                let added = Usage::of_new(&template.machine, ids.len());
+                quota::admit(&mut transaction, tenant.uid, added).await?;
             }
             transaction.commit().await?;
             Ok(uids)
@@ -74,6 +95,7 @@ impl Scheduler {
                 (sandboxes::made_by(&self.database.pool, made.into()).await?, false)
             }
         };
+        *placed = true;
 
         let finishing: Vec<_> = uids.iter().map(|&uid| self.finish_if_creating(uid)).collect();
         let outcomes: Vec<_> = futures::stream::iter(finishing).buffered(FAN_OUT).collect().await;
@@ -81,9 +103,13 @@ impl Scheduler {
         for outcome in outcomes {
             outcome.map_or_else(|error| failures.push(error), |sandbox| made.extend(sandbox));
         }
-        if failures.is_empty() {
-            let missing = ids.iter().find(|id| !made.iter().any(|sandbox| sandbox.id == **id));
-            failures.extend(missing.map(|id| Refusal::Vanished(id.clone()).into()));
+        let missing = ids.iter().find(|id| !made.iter().any(|sandbox| sandbox.id == **id));
+        if let Some(id) = missing.filter(|_| failures.is_empty()) {
+            // If another attempt undid it, only that one knows why. A retry starts afresh and finds out.
+            let undone = !first && made.is_empty() && !request.is_recorded(&self.database).await?;
+            failures.push(
+                if undone { Refusal::Overtaken } else { Refusal::Vanished(id.clone()) }.into(),
+            );
         }
         // When one child fails to take the snapshot, the others only find that it is gone.
         let telling = |error: &Error| (error.is_final(), error.reason() != Reason::NotFound);
@@ -108,63 +134,6 @@ impl Scheduler {
         }
     }
 
-    async fn template(&self, tenant: TenantUid, origin: Origin<'_>) -> Result<Template> {
-        let (snapshot, source, capture) = match origin {
-            Origin::Image(blueprint) => return self.template_from_image(tenant, blueprint).await,
-            Origin::Sandbox(id) => {
-                (SnapshotUid::generate(), self.describe(tenant, id).await?, true)
-            }
-            Origin::Snapshot(id) => match self.describe_snapshot(tenant, id).await? {
-                (_, source) if source.machine.is_none() => {
-                    return Err(Refusal::NoRoot(id.into()).into());
-                }
-                (snapshot, source) => (snapshot, source, false),
-            },
-        };
-        Ok(Template {
-            host: source.host.clone(),
-            machine: source.machine.clone().unwrap_or_default(),
-            plan: Plan::Fork { snapshot, capture },
-            source: Some(source),
-            volume: None,
-        })
-    }
-
-    async fn template_from_image(
-        &self,
-        tenant: TenantUid,
-        asked: Blueprint<'_>,
-    ) -> Result<Template> {
-        let request =
-            DescribeImageRequest { tenant_uid: tenant.into(), image_id: asked.image.into() };
-        let image = self.mesh.snapshots().describe_image(request).await?.into_inner();
-        let host = hosts::find(&self.database.pool, &image.host).await?;
-        let volume = match asked.volume {
-            Some(id) => Some((
-                VolumeUid::parse(&self.describe_volume(tenant, id).await?.volume_uid)?,
-                id.into(),
-            )),
-            None => None,
-        };
-        Ok(Template {
-            machine: Machine {
-                image_id: asked.image.into(),
-                image_digest: image.digest,
-                image_config: image.config,
-                runtime: Runtime::Gvisor.into(),
-                resources: Some(resources::complete(asked.resources, &host)?),
-                env: asked.env,
-            },
-            host: host.id,
-            plan: Plan::Create {
-                image: ImageUid::parse(&image.image_uid)?,
-                new_volume: volume.is_none(),
-            },
-            source: None,
-            volume,
-        })
-    }
-
     pub(super) async fn finish_create(
         &self,
         sandbox: &Sandbox,
@@ -173,8 +142,8 @@ impl Scheduler {
     ) -> Result<Sandbox> {
         let volume =
             new_volume.then(|| NewVolume { host: sandbox.host.clone(), ..Default::default() });
-        self.make(sandbox, self.hold(sandbox, image, None), Owner::ImageUid(image.into()), volume)
-            .await
+        let (hold, root) = (self.hold(sandbox, image, None), Owner::ImageUid(image.into()));
+        self.make(sandbox, hold, root, volume, Memory::Fresh).await
     }
 
     pub(super) async fn finish_fork(
@@ -187,8 +156,9 @@ impl Scheduler {
         let size_bytes = source.volume_size_bytes;
         let volume =
             NewVolume { host: sandbox.host.clone(), size_bytes, snapshot_uid: snapshot.into() };
+        let memory = if source.with_memory { Memory::Of(snapshot) } else { Memory::Fresh };
         let hold = self.hold(sandbox, snapshot, capture.then_some(source));
-        self.make(sandbox, hold, Owner::SnapshotUid(snapshot.into()), Some(volume)).await
+        self.make(sandbox, hold, Owner::SnapshotUid(snapshot.into()), Some(volume), memory).await
     }
 
     async fn make(
@@ -197,11 +167,12 @@ impl Scheduler {
         hold: impl Future<Output = Result<()>>,
         root: Owner,
         volume: Option<NewVolume>,
+        memory: Memory,
     ) -> Result<Sandbox> {
         let with_volume = volume.is_some();
         let attempt = async {
             hold.await?;
-            self.run(sandbox, volume, Some(root)).await
+            self.run(sandbox, volume, Some(root), memory).await
         };
         let error = match attempt.await {
             Err(error) if error.is_final() => error,
@@ -216,6 +187,10 @@ impl Scheduler {
 
     async fn undo_create(&self, sandbox: &Sandbox, with_volume: bool) -> Result<()> {
         let doomed = self.abandon(sandbox, &Plan::Delete { with_volume }).await?;
-        self.finish_delete(&doomed, with_volume).await
+        // The reconciler can finish this. A caller that retried instead would find its name taken.
+        if let Err(error) = self.finish_delete(&doomed, with_volume).await {
+            tracing::warn!(uid = %sandbox.uid, %error, "cannot undo a create yet");
+        }
+        Ok(())
     }
 }

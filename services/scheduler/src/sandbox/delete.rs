@@ -1,11 +1,15 @@
-//! Deleting. It replaces any other plan, so that a sandbox stuck in any state can go.
+//! Deleting. It replaces any other plan, so that a sandbox stuck in any state can go. What a lost
+//! host has of it is queued, and that host ends the run of a `Deleting` sandbox without thawing it.
 
 use berth_api::{
     Reason,
-    mesh::v1::{DetachVolumeRequest, EnsureStoppedRequest},
+    mesh::v1::{
+        DetachVolumeRequest, DisownVolumeRequest, EnsureStoppedRequest,
+        discard_files_request::Removal,
+    },
 };
 use berth_service::uid::TenantUid;
-use berth_store::{Attempt, Request, Result};
+use berth_store::{Attempt, Error, Request, Result};
 
 use crate::{
     Scheduler,
@@ -26,7 +30,7 @@ impl Scheduler {
             let promised =
                 matches!(sandbox.plan.as_deref(), Some(Plan::Delete { with_volume: true }));
             let plan = Plan::Delete { with_volume: with_volume || promised };
-            Ok((self.commit(&sandbox, &plan, None, request).await?, lock))
+            Ok((self.commit(sandbox, Some(plan.into()), request).await?, lock))
         };
         let (sandbox, lock) = match request.once(&self.database, commit).await? {
             Attempt::First(first) => first,
@@ -40,9 +44,33 @@ impl Scheduler {
         self.advance(sandbox, &lock).await.map(drop)
     }
 
-    /// The volume is freed only after the host has ended the processes that wrote it.
-    pub(super) async fn finish_delete(&self, sandbox: &Sandbox, with_volume: bool) -> Result<()> {
-        self.halt(sandbox, EnsureStoppedRequest { remove: true, ..Default::default() }).await?;
+    /// The volume is freed only after the host has ended or frozen the processes that wrote it.
+    /// Returns what its mounts could not store.
+    pub(super) async fn finish_delete(
+        &self,
+        sandbox: &Sandbox,
+        with_volume: bool,
+    ) -> Result<Option<Error>> {
+        // Read again now that the plan is committed, which a host that comes back later will see.
+        let cut_off = sandbox.is_cut_off()
+            && sandboxes::get(&self.database.pool, sandbox.uid)
+                .await?
+                .is_none_or(|now| now.is_cut_off());
+        let unstored = if cut_off {
+            let root = DisownVolumeRequest {
+                tenant_uid: sandbox.tenant_uid.into(),
+                volume_uid: sandbox.volume_uid.into(),
+                generation: 0,
+                sandbox_uid: sandbox.uid.into(),
+            };
+            self.discard(&sandbox.host, Removal::Disown(root)).await?;
+            None
+        } else {
+            let remove = EnsureStoppedRequest { remove: true, ..Default::default() };
+            self.unless_lost(&sandbox.host, self.halt(sandbox, remove)).await?;
+            self.unless_lost(&sandbox.host, self.flush_mounts(sandbox)).await?
+        };
+        // This also removes a root that an unfinished move took to another host.
         let detach = DetachVolumeRequest {
             tenant_uid: sandbox.tenant_uid.into(),
             volume_uid: sandbox.volume_uid.into(),
@@ -50,6 +78,6 @@ impl Scheduler {
             delete: with_volume,
         };
         self.mesh.volumes().detach_volume(detach).await?;
-        sandboxes::delete(&self.database.pool, sandbox.uid).await
+        sandboxes::delete(&self.database.pool, sandbox).await.map(|()| unstored)
     }
 }

@@ -1,99 +1,137 @@
-//! Restoring. The files are put back while the sandbox is `Restoring`, and it runs again only after
-//! it has left that state: so a repeat can never wipe out a later write.
+//! Restoring. Files alone are put back while the sandbox is `Restoring`, and it runs again only after
+//! it has left that state: so a repeat can never wipe out a later write. With memory the host does
+//! all in one step, and knows a repeat by its revision.
 
 use berth_api::{
-    common::v1::Machine,
-    mesh::v1::{DescribeSnapshotRequest, EnsureStoppedRequest, RecordRestoreRequest, Source},
-    scheduler::v1::ending::Cause,
+    Reason,
+    common::v1::{Machine, Resources},
+    mesh::v1::{EnsureStoppedRequest, RecordRestoreRequest, Source},
+    scheduler::v1::{Carried, Part, ending::Cause},
 };
 use berth_service::uid::{OperationUid, SnapshotUid, TenantUid};
-use berth_store::{Request, Result};
+use berth_store::{Proto, Request, Result};
 
-use super::ending;
+use super::{ENDED_MEANWHILE, Intent, ending, start::Memory};
 use crate::{
     Scheduler,
-    store::sandboxes::{self, Plan, Sandbox, State},
+    error::Refusal,
+    store::sandboxes::{self, Binding, Plan, Rest, Sandbox, State},
 };
 
 impl Scheduler {
-    /// Returns the sandbox, and whether its root was put back too.
     pub async fn restore(
         &self,
         tenant: TenantUid,
         id: &str,
         snapshot_id: &str,
+        files_only: bool,
         request: &Request,
-    ) -> Result<(Sandbox, bool)> {
+    ) -> Result<Sandbox> {
         // Its failure waits for `decide`, since a repeat must succeed even if the snapshot is gone.
-        let found = self.describe_snapshot(tenant, snapshot_id).await;
-        let with_root = found.as_ref().is_ok_and(|(_, source)| source.machine.is_some());
+        let found = self.mesh.describe_snapshot(tenant, snapshot_id).await;
         let decide = |now: &Sandbox| {
-            let (snapshot, source) = found?;
-            Ok((Plan::Restore { snapshot, was_running: now.state == State::Running }, Some(source)))
+            let (snapshot, mut source) = found?;
+            source.with_memory &= !files_only;
+            let carried = match source.machine {
+                Some(_) if !source.with_memory => Carried::copying(&[Part::Workspace, Part::Root]),
+                _ => Carried::all_of(&source),
+            };
+            let (was_running, was_paused) = (now.has_processes(), now.state == State::Paused);
+            let plan = Plan::Restore { snapshot, was_running, was_paused };
+            Ok(Some(Intent { snapshot: Some((source, carried)), ..plan.into() }))
         };
-        Ok((self.change(tenant, id, request, decide).await?, with_root))
+        self.change(tenant, id, request, decide).await
     }
 
     pub(super) async fn finish_restore(
         &self,
         sandbox: &Sandbox,
         snapshot: SnapshotUid,
-        was_running: bool,
+        before: Rest,
+        may_move: bool,
     ) -> Result<Sandbox> {
-        match self.roll_back(sandbox, snapshot).await {
+        let source = sandbox.source.clone().map(|source| source.0).unwrap_or_default();
+        let with_memory = source.with_memory;
+        let machine = Proto(machine_after(&sandbox.machine.0, source));
+        let restored = Sandbox { machine, ..sandbox.clone() };
+        let crashed = match self.roll_back(&restored, snapshot, with_memory).await {
+            // It was restored, and ended as its processes were let go.
+            Err(error) if error.reason() == Reason::SandboxNotRunning => true,
             Err(error) if error.is_final() => {
-                // The host replaces nothing unless it can replace all, so the files are as before.
-                if was_running {
-                    self.finish_start(&self.abandon(sandbox, &Plan::Start).await?).await?;
-                } else {
-                    let stop = Plan::Stop { was_running };
-                    self.finish_stop(&self.abandon(sandbox, &stop).await?, was_running).await?;
+                // The host replaces nothing unless it can replace all, so all is as before.
+                if let Some(plan) = sandbox.plan.clone().filter(|_| may_move && with_memory)
+                    && let Some(moving) = self.go_elsewhere(sandbox, before, plan.0, &error).await?
+                {
+                    return Ok(moving);
                 }
+                match before {
+                    Rest::Running => {
+                        let starting = self.abandon(sandbox, &Plan::Start).await?;
+                        self.finish_start(&starting, None, false).await?
+                    }
+                    _ => self.give_up(sandbox, before.into(), None).await?,
+                };
                 return Err(error);
             }
-            rolled_back => rolled_back?,
-        }
-
-        let mut transaction = self.database.pool.begin().await?;
-        if let Some(saved) = sandbox.source.clone().and_then(|source| source.0.machine) {
-            // The root is the snapshot's now, and so is its image. The limits stay.
-            let own = sandbox.machine.0.clone();
-            let machine =
-                Machine { runtime: own.runtime, resources: own.resources, env: own.env, ..saved };
-            sandboxes::set_machine(&mut transaction, sandbox.uid, machine).await?;
-        }
-        let ending = was_running.then(|| ending(Cause::Requested, "a caller restored it"));
-        let mut restored =
-            sandboxes::arrive(&mut *transaction, sandbox, State::Stopped, ending).await?;
-        if was_running {
-            // An operation of its own: if the start fails, the restore must stay on record as done.
-            let start = OperationUid::generate();
-            restored = sandboxes::intend(&mut transaction, &restored, start, &Plan::Start).await?;
-        }
-        transaction.commit().await?;
-        if was_running { self.finish_start(&restored).await } else { Ok(restored) }
-    }
-
-    async fn roll_back(&self, sandbox: &Sandbox, snapshot: SnapshotUid) -> Result<()> {
-        self.hold(sandbox, snapshot, None).await?;
-        let restore_snapshot_uid = snapshot.into();
-        self.halt(sandbox, EnsureStoppedRequest { restore_snapshot_uid, ..Default::default() })
-            .await?;
+            rolled_back => rolled_back.map(|()| false)?,
+        };
         let note = RecordRestoreRequest {
             volume_uid: sandbox.volume_uid.into(),
             snapshot_uid: snapshot.into(),
         };
         self.mesh.volumes().record_restore(note).await?;
-        Ok(())
+
+        let mut transaction = self.database.pool.begin().await?;
+        sandboxes::set_machine(&mut transaction, sandbox.uid, &restored.machine.0).await?;
+        let ending = match crashed {
+            true => Some(ending(Cause::Crashed, ENDED_MEANWHILE)),
+            false => {
+                (before != Rest::Stopped).then(|| ending(Cause::Requested, "a caller restored it"))
+            }
+        };
+        let restored = if with_memory || before == Rest::Stopped {
+            let state = if with_memory && !crashed { State::Running } else { State::Stopped };
+            sandboxes::arrive(&mut *transaction, &restored, state, ending).await?
+        } else {
+            // An operation of its own: if the start fails, the restore must stay on record as done.
+            let start = OperationUid::generate();
+            sandboxes::intend(&mut *transaction, &restored, start, &Plan::Start, ending).await?
+        };
+        transaction.commit().await?;
+        if crashed && restored.plan.is_none() {
+            Err(Refusal::stopped(&restored).into())
+        } else {
+            Ok(restored)
+        }
     }
 
-    pub(super) async fn describe_snapshot(
+    async fn roll_back(
         &self,
-        tenant: TenantUid,
-        id: &str,
-    ) -> Result<(SnapshotUid, Source)> {
-        let request = DescribeSnapshotRequest { tenant_uid: tenant.into(), snapshot_id: id.into() };
-        let found = self.mesh.snapshots().describe_snapshot(request).await?.into_inner();
-        Ok((SnapshotUid::parse(&found.snapshot_uid)?, found.source.unwrap_or_default()))
+        sandbox: &Sandbox,
+        snapshot: SnapshotUid,
+        memory: bool,
+    ) -> Result<()> {
+        self.hold(sandbox, snapshot, None).await?;
+        if memory {
+            return self.launch(sandbox, None, None, Memory::Of(snapshot)).await;
+        }
+        let restore_snapshot_uid = snapshot.into();
+        self.halt(sandbox, EnsureStoppedRequest { restore_snapshot_uid, ..Default::default() })
+            .await
     }
+}
+
+/// The image goes with the root. Limits and variables are part of saved memory, and go with that.
+/// The policy goes with neither.
+pub(super) fn machine_after(own: &Machine, source: Source) -> Machine {
+    let own = own.clone();
+    let Some(saved) = source.machine else { return own };
+    if !source.with_memory {
+        let Machine { image_id, image_digest, image_config, .. } = saved;
+        return Machine { image_id, image_digest, image_config, ..own };
+    }
+    let disk_bytes = own.resources.unwrap_or_default().disk_bytes;
+    let resources = saved.resources.map(|saved| Resources { disk_bytes, ..saved });
+    let saved = Binding::of(&own).onto(saved);
+    Machine { resources, lifecycle: own.lifecycle, host_labels: own.host_labels, ..saved }
 }

@@ -1,10 +1,11 @@
-//! Stopping. The sandbox keeps its root, and stays its volume's writer.
+//! Stopping, when asked or at the time limit. The sandbox keeps its root, and stays its volume's
+//! writer.
 
 use berth_api::scheduler::v1::ending::Cause;
-use berth_service::uid::TenantUid;
-use berth_store::{Request, Result};
+use berth_service::uid::{SandboxUid, TenantUid};
+use berth_store::{Lock, Request, Result};
 
-use super::ending;
+use super::{advance::Step, ending};
 use crate::{
     Scheduler,
     store::sandboxes::{self, Plan, Sandbox, State},
@@ -12,18 +13,31 @@ use crate::{
 
 impl Scheduler {
     pub async fn stop(&self, tenant: TenantUid, id: &str, request: &Request) -> Result<Sandbox> {
-        let decide =
-            |now: &Sandbox| Ok((Plan::Stop { was_running: now.state == State::Running }, None));
-        self.change(tenant, id, request, decide).await
+        let plan = |now: &Sandbox| Plan::Stop { was_running: now.has_processes() };
+        self.change(tenant, id, request, |now| Ok(Some(plan(now).into()))).await
+    }
+
+    /// Stops a sandbox if it is still past its time limit.
+    pub async fn expire(&self, uid: SandboxUid, lock: &Lock) -> Result<()> {
+        match sandboxes::get_expired(&self.database.pool, uid).await? {
+            Some(sandbox) => self.carry_out(&sandbox, Plan::Expire, lock).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     pub(super) async fn finish_stop(
         &self,
         sandbox: &Sandbox,
-        was_running: bool,
-    ) -> Result<Sandbox> {
+        why: Option<(Cause, &str)>,
+    ) -> Result<Step> {
         self.halt(sandbox, Default::default()).await?;
-        let ending = was_running.then(|| ending(Cause::Requested, "a caller stopped it"));
-        sandboxes::arrive(&self.database.pool, sandbox, State::Stopped, ending).await
+        let failure = self.flush_mounts(sandbox).await?;
+        let ending = why.map(|(cause, message)| match &failure {
+            Some(unstored) => ending(cause, format!("{message}; {unstored}")),
+            None => ending(cause, message),
+        });
+        let stopped =
+            sandboxes::arrive(&self.database.pool, sandbox, State::Stopped, ending).await?;
+        Ok(Step { next: Some(stopped), failure })
     }
 }

@@ -12,7 +12,8 @@ pub async fn finished(pool: &PgPool) -> Result<Vec<OperationUid>> {
     let finished = query_scalar(
         "SELECT operation FROM holders WHERE NOT EXISTS (
              SELECT FROM sandboxes
-             WHERE operation = holders.operation AND state IN ('creating', 'restoring')
+             WHERE operation = holders.operation AND plan IS NOT NULL
+                 AND state IN ('creating', 'restoring', 'moving')
          ) LIMIT 1000",
     );
     Ok(finished.fetch_all(pool).await?)

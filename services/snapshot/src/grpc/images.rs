@@ -7,20 +7,23 @@ use berth_api::{
     snapshot::v1::{self as api, image_service_server::ImageService},
 };
 use berth_service::{Call, Reply, Tenant, reply};
-use berth_store::{Page, Request, timestamp};
+use berth_store::{Deadline, Page, Request};
 use tokio_stream::StreamExt;
 use tonic::Streaming;
 
 use crate::{
     Snapshots,
-    store::{
-        State,
-        images::{self, Image},
-    },
+    store::images::{self, Image},
 };
 
 /// An upload that sends nothing for this long counts as cut.
 const SILENCE: Duration = Duration::from_secs(10 * 60);
+
+impl Snapshots {
+    async fn reply_image(&self, tenant: &Tenant, image: Image) -> Reply<api::Image> {
+        reply(self.show(vec![image.uid.0]).await?.image(tenant, image))
+    }
+}
 
 #[tonic::async_trait]
 impl ImageService for Snapshots {
@@ -43,7 +46,7 @@ impl ImageService for Snapshots {
             ..Default::default()
         });
         let image = self.import(tenant.uid, &header.image_id, &labels, None, archive, &request);
-        reply(convert(&tenant, image.await?))
+        self.reply_image(&tenant, image.await?).await
     }
 
     async fn pull_image(&self, call: Call<api::PullImageRequest>) -> Reply<api::Image> {
@@ -61,13 +64,22 @@ impl ImageService for Snapshots {
         let nothing = tokio_stream::empty();
         let image =
             self.import(tenant.uid, &call.image_id, &labels, Some(registry), nothing, &request);
-        reply(convert(&tenant, image.await?))
+        self.reply_image(&tenant, image.await?).await
     }
 
     async fn get_image(&self, call: Call<api::GetImageRequest>) -> Reply<api::Image> {
         let (tenant, call) = Tenant::of(call)?;
         let id = tenant.id_in("name", &call.name, Kind::Image)?;
-        reply(convert(&tenant, images::find(&self.database.pool, tenant.uid, id).await?))
+        self.reply_image(&tenant, images::find(&self.database.pool, tenant.uid, id).await?).await
+    }
+
+    async fn wait_image(&self, call: Call<api::WaitImageRequest>) -> Reply<api::Image> {
+        let (tenant, call) = Tenant::of(call)?;
+        let id = tenant.id_in("name", &call.name, Kind::Image)?;
+        let deadline = Deadline::of_wait(call.timeout)?;
+        let image = self.wait_imported(tenant.uid, id, deadline).await?;
+        self.wait_durable(tenant.uid, (Kind::Image, id), image.uid.0, deadline).await?;
+        self.reply_image(&tenant, image).await
     }
 
     async fn list_images(
@@ -78,8 +90,9 @@ impl ImageService for Snapshots {
         tenant.check_parent(&call.parent)?;
         let page = Page::new(call.page_size, &call.page_token, call.labels)?;
         let rows = images::list(&self.database.pool, tenant.uid, &page).await?;
+        let shown = self.show(rows.iter().map(|row| row.uid.0).collect()).await?;
         let (images, next_page_token) =
-            page.finish(rows, |row| row.uid, |row| convert(&tenant, row));
+            page.finish(rows, |row| row.uid, |row| shown.image(&tenant, row));
         reply(api::ListImagesResponse { images, next_page_token })
     }
 
@@ -88,23 +101,5 @@ impl ImageService for Snapshots {
         let request = Request::new(tenant.uid, &call.request_id, "DeleteImage", &call)?;
         let id = tenant.id_in("name", &call.name, Kind::Image)?;
         reply(self.delete_image(tenant.uid, id, &request).await?)
-    }
-}
-
-fn convert(tenant: &Tenant, image: Image) -> api::Image {
-    let state = match image.state {
-        State::Making => api::image::State::Importing,
-        _ => api::image::State::Ready,
-    };
-    api::Image {
-        name: tenant.name(Kind::Image, &image.id),
-        uid: image.uid.into(),
-        labels: image.labels.0,
-        create_time: timestamp(image.create_time),
-        state: state.into(),
-        digest: image.digest,
-        config: Some(image.config.0),
-        size_bytes: image.size_bytes,
-        host: image.host,
     }
 }

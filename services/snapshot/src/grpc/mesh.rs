@@ -1,10 +1,24 @@
-use berth_api::mesh::v1::{self as api, snapshot_mesh_service_server::SnapshotMeshService};
+use berth_api::{
+    Fault, Reason,
+    common::v1::DurablePoint,
+    limits,
+    mesh::v1::{self as api, snapshot_mesh_service_server::SnapshotMeshService},
+};
 use berth_service::{
-    Call, Reply, reply,
-    uid::{self, TenantUid},
+    Call, Member, Reply, check_host, reply,
+    uid::{self, TenantUid, VolumeUid},
+};
+use prost::Message;
+
+use crate::{
+    Snapshots,
+    store::{
+        heads::{self, Head},
+        holds,
+    },
 };
 
-use crate::{Snapshots, store::holds};
+const HEADS_AT_ONCE: usize = 1000;
 
 #[tonic::async_trait]
 impl SnapshotMeshService for Snapshots {
@@ -42,10 +56,95 @@ impl SnapshotMeshService for Snapshots {
         reply(self.hold(TenantUid::parse(&call.tenant_uid)?, holder, target, call.capture).await?)
     }
 
+    async fn take_periodic_snapshot(
+        &self,
+        call: Call<api::TakePeriodicSnapshotRequest>,
+    ) -> Reply<api::TakePeriodicSnapshotResponse> {
+        let call = call.into_inner();
+        let tenant = TenantUid::parse(&call.tenant_uid)?;
+        let taken = self.take_periodic(tenant, call.source.unwrap_or_default()).await?;
+        reply(api::TakePeriodicSnapshotResponse { snapshot_id: taken.unwrap_or_default() })
+    }
+
     async fn release_holds(&self, call: Call<api::ReleaseHoldsRequest>) -> Reply<()> {
         let call = call.into_inner();
         let holders: Result<Vec<_>, _> =
             call.holder_uids.iter().map(|text| uid::parse(text)).collect();
         reply(holds::release(&self.database.pool, &holders?, call.keep_lineage).await?)
+    }
+
+    async fn take_point(&self, call: Call<api::TakePointRequest>) -> Reply<DurablePoint> {
+        check_host(&call, &call.get_ref().host)?;
+        if calling_host(&call).is_some() && call.get_ref().source.is_some() {
+            return Err(Reason::NotAllowed.because("a host cannot say what a point is of").into());
+        }
+        let call = call.into_inner();
+        let (tenant, volume) =
+            (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
+        reply(self.take_point(tenant, volume, &call.host, call.source).await?)
+    }
+
+    async fn describe_heads(
+        &self,
+        call: Call<api::DescribeHeadsRequest>,
+    ) -> Reply<api::DescribeHeadsResponse> {
+        let asked = call.into_inner().volume_uids;
+        if asked.len() > HEADS_AT_ONCE {
+            return Err(Fault::invalid("volume_uids", format!("more than {HEADS_AT_ONCE}")).into());
+        }
+        let volumes: Result<Vec<_>, _> = asked.iter().map(|text| uid::parse(text)).collect();
+        let heads = heads::of(&self.database.pool, &volumes?).await?;
+        let mut response =
+            api::DescribeHeadsResponse { heads: heads.into_iter().map(Head::describe).collect() };
+        // A source has its sandbox's variables, so many may not fit. A list needs only the points.
+        if response.encoded_len() > limits::MESSAGE_BYTES {
+            response.heads.values_mut().for_each(|head| head.source = None);
+        }
+        reply(response)
+    }
+
+    async fn fence_head(&self, call: Call<api::FenceHeadRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let (tenant, volume) =
+            (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
+        let point = uid::parse(&call.snapshot_uid)?;
+        reply(self.fence_head(tenant, volume, call.generation, point, call.only_if_head).await?)
+    }
+
+    async fn forget_head(&self, call: Call<api::ForgetHeadRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let tenant = TenantUid::parse(&call.tenant_uid)?;
+        reply(self.forget_head(tenant, VolumeUid::parse(&call.volume_uid)?).await?)
+    }
+
+    async fn locate_files(
+        &self,
+        call: Call<api::LocateFilesRequest>,
+    ) -> Reply<api::LocateFilesResponse> {
+        let tenant = TenantUid::parse(&call.get_ref().tenant_uid)?;
+        if !call.get_ref().host.is_empty() {
+            check_host(&call, &call.get_ref().host)?;
+        }
+        if let Some(host) = calling_host(&call) {
+            self.check_entrusted(tenant, host).await?;
+        }
+        let call = call.into_inner();
+        reply(self.locate(tenant, uid::parse(&call.uid)?, &call.host).await?)
+    }
+
+    async fn flush_host(&self, call: Call<api::FlushHostRequest>) -> Reply<()> {
+        reply(self.flush(&call.get_ref().host).await?)
+    }
+
+    async fn destroy_tenant(&self, call: Call<api::DestroyTenantRequest>) -> Reply<()> {
+        reply(self.destroy_tenant(TenantUid::parse(&call.get_ref().tenant_uid)?).await?)
+    }
+}
+
+/// `None` for a service, and on a mesh with no TLS.
+fn calling_host<T>(call: &Call<T>) -> Option<&str> {
+    match call.extensions().get() {
+        Some(Member::Host(host)) => Some(host),
+        _ => None,
     }
 }

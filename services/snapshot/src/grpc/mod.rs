@@ -1,12 +1,15 @@
+pub mod convert;
 mod images;
 mod mesh;
 mod snapshots;
+mod storage;
 
 use berth_api::{
     mesh::v1::snapshot_mesh_service_server::{self, SnapshotMeshServiceServer},
     snapshot::v1::{
         image_service_server::{self, ImageServiceServer},
         snapshot_service_server::{self, SnapshotServiceServer},
+        storage_service_server::{self, StorageServiceServer},
     },
 };
 use tonic::service::Routes;
@@ -16,11 +19,13 @@ use crate::Snapshots;
 pub const SERVICES: &[&str] = &[
     snapshot_service_server::SERVICE_NAME,
     image_service_server::SERVICE_NAME,
+    storage_service_server::SERVICE_NAME,
     snapshot_mesh_service_server::SERVICE_NAME,
 ];
 
 pub fn routes(snapshots: Snapshots) -> Routes {
     Routes::new(SnapshotServiceServer::new(snapshots.clone()))
         .add_service(ImageServiceServer::new(snapshots.clone()))
+        .add_service(StorageServiceServer::new(snapshots.clone()))
         .add_service(SnapshotMeshServiceServer::new(snapshots))
 }

@@ -1,6 +1,9 @@
+use berth_service::uid::TenantUid;
 use berth_store::Result;
 use sqlx::{PgExecutor, PgPool, query, query_scalar};
 use uuid::Uuid;
+
+use super::tenants;
 
 pub async fn insert(executor: impl PgExecutor<'_>, holder: Uuid, target: Uuid) -> Result<()> {
     let held =
@@ -22,4 +25,25 @@ pub async fn keep_files(pool: &PgPool, target: impl Into<Uuid>) -> Result<bool> 
     let held =
         query_scalar("SELECT EXISTS (SELECT FROM holds WHERE target_uid = $1 AND keeps_files)");
     Ok(held.bind(target.into()).fetch_one(pool).await?)
+}
+
+/// Holds the stored bytes of a point, or of a head whose files are gone from its host. False if
+/// there are none.
+pub async fn insert_on_stored(
+    pool: &PgPool,
+    tenant: TenantUid,
+    holder: Uuid,
+    target: Uuid,
+) -> Result<bool> {
+    let (mut transaction, _) = tenants::lock(pool, tenant).await?;
+    let held = query(
+        "INSERT INTO holds (holder_uid, target_uid)
+         SELECT $1, uid FROM stored WHERE uid = $2 AND tenant_uid = $3 AND state = 'durable'
+             AND (kind = 'point' OR EXISTS (SELECT FROM heads WHERE snapshot_uid = $2)
+                 OR EXISTS (SELECT FROM holds WHERE target_uid = $2 AND keeps_files))
+         ON CONFLICT (holder_uid, target_uid) DO UPDATE SET keeps_files = true",
+    );
+    let held = held.bind(holder).bind(target).bind(tenant).execute(&mut *transaction).await?;
+    transaction.commit().await?;
+    Ok(held.rows_affected() > 0)
 }

@@ -1,8 +1,18 @@
 //! All the SQL. Whoever adds a hold on a row, or makes or collects its files, has the row's lock.
 
+pub mod bases;
+pub mod heads;
 pub mod holds;
 pub mod images;
+pub mod periodic;
+pub mod release;
 pub mod snapshots;
+pub mod stored;
+pub mod tenants;
+pub mod uploads;
+
+use berth_store::Result;
+use sqlx::PgPool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]
 #[sqlx(type_name = "state", rename_all = "lowercase")]
@@ -13,4 +23,10 @@ pub enum State {
     Deleted,
     Collecting,
     Collected,
+}
+
+pub async fn prune(pool: PgPool) -> Result<()> {
+    snapshots::prune(&pool).await?;
+    release::prune(&pool).await?;
+    heads::prune(&pool).await
 }

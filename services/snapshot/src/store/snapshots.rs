@@ -1,5 +1,5 @@
 use berth_api::{Fault, limits, mesh::v1::Source, name::Kind};
-use berth_service::uid::{SnapshotUid, TenantUid};
+use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid};
 use berth_store::{Labels, Page, Proto, Result, unique};
 use sqlx::{FromRow, PgConnection, PgExecutor, PgPool, query, query_as, query_scalar, types::Json};
 use time::OffsetDateTime;
@@ -15,7 +15,13 @@ pub struct Snapshot {
     pub labels: Labels,
     pub state: State,
     pub source: Proto<Source>,
+    /// For a periodic snapshot: its sandbox, and the host's mark from just before the capture.
+    pub periodic_of: Option<SandboxUid>,
+    pub mark: Option<String>,
     pub create_time: OffsetDateTime,
+    /// This call inserted it, so its host has not been asked before.
+    #[sqlx(skip)]
+    pub fresh: bool,
 }
 
 pub async fn get(pool: &PgPool, uid: SnapshotUid) -> Result<Option<Snapshot>> {
@@ -75,6 +81,7 @@ pub async fn insert(
     .bind(Proto(source))
     .fetch_one(connection)
     .await
+    .map(|snapshot| Snapshot { fresh: true, ..snapshot })
     .map_err(unique(Kind::Snapshot, id.unwrap_or_default()))
 }
 
@@ -85,15 +92,40 @@ pub async fn advance(executor: impl PgExecutor<'_>, uid: SnapshotUid, state: Sta
     Ok(())
 }
 
+/// Advances to `state`, with the `source` that the capture completed. Only one that is `timed` can
+/// become a head.
+pub async fn record_capture(
+    pool: &PgPool,
+    snapshot: &Snapshot,
+    state: State,
+    timed: bool,
+) -> Result<()> {
+    let set = query(
+        "UPDATE snapshots SET state = greatest(state, $2), source = $3, retried = $4,
+             end_time = CASE WHEN $5 THEN now() END
+         WHERE uid = $1",
+    );
+    let set = set.bind(snapshot.uid).bind(state).bind(&snapshot.source);
+    set.bind(!snapshot.fresh).bind(timed).execute(pool).await?;
+    Ok(())
+}
+
+/// Has each later change of its state come with a notice. Needs no lock.
+pub async fn mark_awaited(pool: &PgPool, uid: SnapshotUid) -> Result<()> {
+    let marked = query("UPDATE snapshots SET awaited = true WHERE uid = $1 AND NOT awaited");
+    marked.bind(uid).execute(pool).await?;
+    Ok(())
+}
+
 /// Forgets the collected snapshots that nothing descends from. They take no new hold, so this needs
 /// no lock.
-pub async fn prune(pool: PgPool) -> Result<()> {
+pub async fn prune(pool: &PgPool) -> Result<()> {
     query(
         "DELETE FROM snapshots AS old WHERE state = 'collected'
          AND NOT EXISTS (SELECT FROM holds WHERE target_uid = old.uid)
          AND NOT EXISTS (SELECT FROM snapshots WHERE parent_uid = old.uid)",
     )
-    .execute(&pool)
+    .execute(pool)
     .await?;
     Ok(())
 }

@@ -1,13 +1,16 @@
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use berth_api::{
-    common::v1::Chunk,
-    mesh::v1::{ExportFilesRequest, Files, MeasureVolumeRequest, files::Owner},
+    common::v1::{Chunk, DurablePoint},
+    mesh::v1::{
+        DescribeHeadsRequest, ExportFilesRequest, Files, MeasureVolumeRequest, files::Owner,
+    },
     name::Kind,
     volume::v1::{self as api, volume_service_server::VolumeService},
 };
 use berth_service::{Call, Reply, Tenant, reply, uid::or_empty};
-use berth_store::{Page, Request, Update, etag, timestamp};
+use berth_store::{Deadline, Page, Request, Update, etag, timestamp};
+use tokio::time::timeout;
 use tonic::Streaming;
 
 use crate::{
@@ -16,8 +19,8 @@ use crate::{
     store::{self, State, Volume},
 };
 
-/// A host that is slow or down must not keep a volume from being looked at.
-const MEASURE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A host or service that is slow or down must not keep a volume from being looked at.
+const DETAIL_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[tonic::async_trait]
 impl VolumeService for Volumes {
@@ -51,8 +54,20 @@ impl VolumeService for Volumes {
             let measured = self.mesh.host(&volume.host).await.ok()?.measure_volume(request).await;
             Some(measured.ok()?.into_inner().used_bytes)
         };
-        let used_bytes = tokio::time::timeout(MEASURE_TIMEOUT, measure).await.unwrap_or_default();
-        reply(api::Volume { used_bytes, ..convert(&tenant, volume) })
+        let (used, mut points) =
+            tokio::join!(timeout(DETAIL_TIMEOUT, measure), self.points([&volume]));
+        let durable_point = points.remove(&volume.uid.to_string());
+        reply(api::Volume {
+            used_bytes: used.unwrap_or_default(),
+            durable_point,
+            ..convert(&tenant, volume)
+        })
+    }
+
+    async fn wait_volume(&self, call: Call<api::WaitVolumeRequest>) -> Reply<api::Volume> {
+        let (tenant, call) = Tenant::of(call)?;
+        let id = tenant.id_in("name", &call.name, Kind::Volume)?;
+        reply(convert(&tenant, self.wait(tenant.uid, id, Deadline::of_wait(call.timeout)?).await?))
     }
 
     async fn list_volumes(
@@ -63,8 +78,12 @@ impl VolumeService for Volumes {
         tenant.check_parent(&call.parent)?;
         let page = Page::new(call.page_size, &call.page_token, call.labels)?;
         let rows = store::list(&self.database.pool, tenant.uid, &page).await?;
-        let (volumes, next_page_token) =
-            page.finish(rows, |row| row.uid, |row| convert(&tenant, row));
+        let points = self.points(&rows).await;
+        let convert = |row: Volume| api::Volume {
+            durable_point: points.get(&row.uid.to_string()).cloned(),
+            ..convert(&tenant, row)
+        };
+        let (volumes, next_page_token) = page.finish(rows, |row| row.uid, convert);
         reply(api::ListVolumesResponse { volumes, next_page_token })
     }
 
@@ -95,6 +114,21 @@ impl VolumeService for Volumes {
     }
 }
 
+impl Volumes {
+    /// Each volume's last durable point, by uid.
+    async fn points(
+        &self,
+        volumes: impl IntoIterator<Item = &Volume>,
+    ) -> BTreeMap<String, DurablePoint> {
+        let volume_uids = volumes.into_iter().map(|volume| volume.uid.into()).take(1000).collect();
+        let mut snapshots = self.mesh.snapshots();
+        let answer = snapshots.describe_heads(DescribeHeadsRequest { volume_uids });
+        let answer = timeout(DETAIL_TIMEOUT, answer).await.ok().and_then(Result::ok);
+        let heads = answer.map(|answer| answer.into_inner().heads).unwrap_or_default();
+        heads.into_iter().filter_map(|(uid, head)| Some((uid, head.point?))).collect()
+    }
+}
+
 fn convert(tenant: &Tenant, volume: Volume) -> api::Volume {
     let state = match volume.state {
         State::Creating => api::volume::State::Creating,
@@ -116,5 +150,7 @@ fn convert(tenant: &Tenant, volume: Volume) -> api::Volume {
         source_snapshot_uid: or_empty(volume.source_snapshot_uid),
         restored_snapshot_uid: or_empty(volume.restored_snapshot_uid),
         host: volume.host,
+        durable_point: None,
+        last_recovery: volume.last_recovery.map(|recovery| recovery.0),
     }
 }

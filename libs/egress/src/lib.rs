@@ -1,0 +1,41 @@
+//! The resolver and proxy through which sandboxes reach the outside.
+//!
+//! A host agent holds a [`Proxy`], which keeps the program `berth-egress` running with no
+//! privileges, and gives it each sandbox's doors and grant. All that reads a guest's bytes is in
+//! that program, whose body is [`run`].
+
+mod audit;
+mod body;
+mod channel;
+mod connection;
+mod dial;
+mod dns;
+mod filter;
+mod frames;
+mod greeting;
+mod head;
+mod http1;
+mod http2;
+mod leaf;
+mod line;
+mod mask;
+mod masker;
+mod messages;
+mod names;
+mod opening;
+mod program;
+mod refusal;
+mod sandbox;
+mod share;
+mod socket;
+mod supervisor;
+mod terms;
+#[cfg(test)]
+mod tests;
+mod tunnel;
+mod wire;
+
+pub use self::{
+    program::run,
+    supervisor::{Admission, Proxy, Settings},
+};

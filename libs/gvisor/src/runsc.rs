@@ -1,0 +1,56 @@
+//! Running one runsc command for an instance.
+
+use std::{
+    fs, io,
+    path::Path,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use rustix::process::Pid;
+
+use crate::{Error, Process, spec::FLAGS};
+
+const LOG: &str = "errors.json";
+/// Within the five minutes that a call may take. Saving and loading memory are the slow ones.
+const PATIENCE: Duration = Duration::from_secs(240);
+
+pub(crate) fn command(runsc: &Path, instance: &Path) -> Command {
+    let mut command = Command::new(runsc);
+    command.args(FLAGS).args([&format!("--log={LOG}"), "--panic-log=panic.log"]);
+    // The sandbox inherits these: so no secret, and no file that a guest could fill.
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.current_dir(instance);
+    command
+}
+
+pub(crate) fn finish(command: &mut Command) -> Result<(), Error> {
+    let log = command.get_current_dir().unwrap_or(Path::new("")).join(LOG);
+    // An earlier command's, if there is one.
+    fs::remove_file(&log).ok();
+    let mut child = command.spawn()?;
+    let in_time = Process::open(Pid::from_child(&child)).is_ok_and(|it| it.ends_within(PATIENCE));
+    if !in_time {
+        child.kill()?;
+    }
+    match child.wait()? {
+        status if status.success() => Ok(()),
+        _ if !in_time => Err(Error::Refused(format!("it did not finish in {PATIENCE:?}"))),
+        status => Err(Error::Refused(first_error(&log).unwrap_or_else(|| status.to_string()))),
+    }
+}
+
+/// The first is the cause; runsc's other processes then fail for want of that one.
+fn first_error(log: &Path) -> Option<String> {
+    let log = io::BufReader::new(fs::File::open(log).ok()?);
+    let mut entries = serde_json::Deserializer::from_reader(log).into_iter::<serde_json::Value>();
+    Some(entries.next()?.ok()?["msg"].as_str()?.to_owned())
+}
+
+/// A message without the steps that name the instance before it, or a stack trace after it.
+pub(crate) fn gist(message: &str) -> &str {
+    let line = message.lines().next().unwrap_or_default().trim_end_matches(':');
+    let cause = line.split_once("container \"berth-").and_then(|(_, rest)| rest.split_once("\": "));
+    cause.map_or(line, |(_, cause)| cause)
+}

@@ -1,0 +1,28 @@
+//! Settings for a program that the standard library has no safe way to give, or to take.
+
+use std::{
+    io,
+    os::{
+        fd::{FromRawFd, OwnedFd, RawFd},
+        unix::process::CommandExt,
+    },
+    process::Command,
+};
+
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+/// Has the kernel kill the program when the thread that started it ends.
+pub fn end_with_this_thread(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }
+}
+
+/// A copy of a descriptor that this program was started with.
+pub fn inherited(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: this reads no memory, and fails if `number` is not open.
+    match unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the copy is new, so nothing else owns it.
+        copy => Ok(unsafe { OwnedFd::from_raw_fd(copy) }),
+    }
+}

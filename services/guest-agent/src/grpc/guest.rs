@@ -1,0 +1,62 @@
+//! `GuestService`.
+
+use std::sync::Arc;
+
+use berth_api::{
+    Reason,
+    guest::v1::{
+        Activity, BootRequest, GetActivityRequest, HoldRequest, ReleaseRequest, RemountRequest,
+        guest_service_server::GuestService,
+    },
+};
+use tonic::Request;
+
+use super::{Agent, Reply, reply};
+use crate::{
+    mounts,
+    task::{blocking, lock, uninterrupted},
+};
+
+#[tonic::async_trait]
+impl GuestService for Agent {
+    async fn boot(&self, request: Request<BootRequest>) -> Reply<()> {
+        let BootRequest { hostname, machine } = request.into_inner();
+        // It blocks the one thread, which has nothing else to serve yet.
+        if let Some(spare) = lock(&self.spare).take() {
+            let booted = spare.and_then(|spare| spare.boot(&hostname, machine.unwrap_or_default()));
+            let booted = booted.map(Arc::new).map_err(|error| Reason::StartFailed.because(error));
+            let _ = self.booted.set(booted);
+        }
+        reply(self.sandbox().map(drop))
+    }
+
+    async fn hold(&self, _: Request<HoldRequest>) -> Reply<()> {
+        let sandbox = self.sandbox()?;
+        reply(uninterrupted(async move { sandbox.hold().await }).await)
+    }
+
+    async fn release(&self, request: Request<ReleaseRequest>) -> Reply<()> {
+        let ReleaseRequest { hostname, revived } = request.into_inner();
+        let sandbox = self.sandbox()?;
+        reply(uninterrupted(async move { sandbox.release(&hostname, revived).await }).await)
+    }
+
+    async fn get_activity(&self, _: Request<GetActivityRequest>) -> Reply<Activity> {
+        // A host asks this of a guest that it keeps in stock, and so has time to spare.
+        if let Some(Ok(spare)) = &*lock(&self.spare) {
+            spare.rehearse();
+        }
+        let sandbox = self.sandbox()?;
+        let working = sandbox.processes.working().await?;
+        let cpu_time = sandbox.processes.cpu_time()?.try_into().ok();
+        reply(Ok(Activity { working, cpu_time }))
+    }
+
+    async fn remount(&self, request: Request<RemountRequest>) -> Reply<()> {
+        self.sandbox()?;
+        let mount = request.into_inner().mount.unwrap_or_default();
+        let show =
+            move || mounts::show_anew(&mount).map_err(|error| Reason::MountFailed.because(error));
+        reply(blocking(show).await)
+    }
+}

@@ -1,0 +1,236 @@
+mod request;
+
+use std::time::UNIX_EPOCH;
+
+use berth_api::{
+    common::v1::{Chunk, ImageConfig, SavedMemory},
+    mesh::v1::{
+        self as api,
+        host_mesh_service_server::{self, HostMeshService, HostMeshServiceServer},
+    },
+    mount::v1::Trial,
+};
+use berth_image::{Config, Registry};
+use berth_service::{
+    Call, Reply, reply,
+    uid::{ImageUid, SandboxUid, SnapshotUid, TenantUid, VolumeUid},
+};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use tonic::{Status, Streaming, service::Routes};
+
+use self::request::{adoption, capture, launch, owner, workload};
+use crate::{
+    durable::{Disowning, Upload},
+    host::Host,
+    memory::Pause,
+    sandbox::Halt,
+};
+
+pub const SERVICES: &[&str] = &[
+    host_mesh_service_server::SERVICE_NAME,
+    berth_api::process::v1::process_service_server::SERVICE_NAME,
+    berth_api::file::v1::file_service_server::SERVICE_NAME,
+    berth_api::port::v1::port_service_server::SERVICE_NAME,
+];
+
+pub fn routes(host: Host) -> Routes {
+    let sandboxes = axum::Router::new().fallback(crate::relay::relay).with_state(host.clone());
+    Routes::from(sandboxes).add_service(HostMeshServiceServer::new(host))
+}
+
+#[tonic::async_trait]
+impl HostMeshService for Host {
+    type ExportFilesStream = BoxStream<'static, Result<Chunk, Status>>;
+    type UploadFilesStream = BoxStream<'static, Result<api::UploadFilesResponse, Status>>;
+
+    async fn ensure_tenant(&self, call: Call<api::EnsureTenantRequest>) -> Reply<()> {
+        let (tenant, limit) =
+            (TenantUid::parse(&call.get_ref().tenant_uid)?, call.get_ref().storage_limit_bytes);
+        reply(self.blocking(move |host| Ok(host.pool.ensure_tenant(tenant.into(), limit)?)).await?)
+    }
+
+    async fn remove_tenant(&self, call: Call<api::RemoveTenantRequest>) -> Reply<()> {
+        let tenant = TenantUid::parse(&call.get_ref().tenant_uid)?;
+        self.remove_stations(tenant).await?;
+        reply(self.blocking(move |host| Ok(host.pool.remove_tenant(tenant.into())?)).await?)
+    }
+
+    async fn unpack_image(
+        &self,
+        call: Call<Streaming<api::UnpackImageRequest>>,
+    ) -> Reply<api::UnpackImageResponse> {
+        let mut rest = call.into_inner();
+        let first = rest.message().await?.unwrap_or_default();
+        let (tenant, image) =
+            (TenantUid::parse(&first.tenant_uid)?, ImageUid::parse(&first.image_uid)?);
+        let registry = first.registry.clone().map(|source| Registry {
+            reference: source.reference,
+            username: source.username,
+            password: source.password.into(),
+        });
+        // A stream that breaks just ends here, and its `finish` is missed.
+        let rest = tokio_stream::StreamExt::map_while(rest, Result::ok);
+        let archive = stream::iter([first]).chain(rest).map(|piece| (piece.data, piece.finish));
+        let unpacked = self.unpack_image(tenant, image, registry, archive).await?;
+        let Config { user, env, working_directory, entrypoint, command } = unpacked.config;
+        reply(api::UnpackImageResponse {
+            digest: unpacked.digest,
+            config: Some(ImageConfig { user, env, working_directory, entrypoint, command }),
+            size_bytes: unpacked.size_bytes,
+        })
+    }
+
+    async fn ensure_volume(&self, call: Call<api::EnsureVolumeRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let (tenant, volume) =
+            (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
+        let snapshot = SnapshotUid::parse_optional(&call.snapshot_uid)?;
+        reply(self.ensure_volume(tenant, volume, call.size_bytes, snapshot).await?)
+    }
+
+    async fn resize_volume(&self, call: Call<api::ResizeVolumeRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let (tenant, volume) =
+            (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
+        reply(self.resize_volume(tenant, volume, call.size_bytes).await?)
+    }
+
+    async fn measure_volume(
+        &self,
+        call: Call<api::MeasureVolumeRequest>,
+    ) -> Reply<api::MeasureVolumeResponse> {
+        let call = call.into_inner();
+        let (tenant, volume) =
+            (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
+        reply(api::MeasureVolumeResponse { used_bytes: self.measure_volume(tenant, volume).await? })
+    }
+
+    async fn ensure_snapshot(&self, call: Call<api::EnsureSnapshotRequest>) -> Reply<()> {
+        reply(self.ensure_snapshot(capture(call.get_ref())?).await?)
+    }
+
+    async fn ensure_memory_snapshot(
+        &self,
+        call: Call<api::EnsureMemorySnapshotRequest>,
+    ) -> Reply<SavedMemory> {
+        let call = call.into_inner();
+        let what = capture(&call.snapshot.unwrap_or_default())?;
+        reply(self.ensure_memory_snapshot(what, call.fleeting).await?)
+    }
+
+    async fn mark_sandbox(
+        &self,
+        call: Call<api::MarkSandboxRequest>,
+    ) -> Reply<api::MarkSandboxResponse> {
+        let call = call.into_inner();
+        let (tenant, volume) =
+            (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
+        let mark = self.mark(tenant, SandboxUid::parse(&call.sandbox_uid)?, volume, call.memory);
+        reply(api::MarkSandboxResponse { mark: mark.await? })
+    }
+
+    async fn export_files(
+        &self,
+        call: Call<api::ExportFilesRequest>,
+    ) -> Reply<Self::ExportFilesStream> {
+        let call = call.into_inner();
+        let tar = self.export(TenantUid::parse(&call.tenant_uid)?, owner(call.files)?).await?;
+        reply(tar.map_ok(|data| Chunk { data }).map_err(Status::from).boxed())
+    }
+
+    async fn remove_files(&self, call: Call<api::RemoveFilesRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        reply(self.remove(TenantUid::parse(&call.tenant_uid)?, owner(call.files)?).await?)
+    }
+
+    async fn ensure_running(&self, call: Call<api::EnsureRunningRequest>) -> Reply<()> {
+        reply(self.ensure_running(launch(call.into_inner())?).await?)
+    }
+
+    async fn ensure_revived(&self, call: Call<api::EnsureRevivedRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let snapshot = SnapshotUid::parse_optional(&call.snapshot_uid)?;
+        reply(self.ensure_revived(launch(call.sandbox.unwrap_or_default())?, snapshot).await?)
+    }
+
+    async fn ensure_paused(
+        &self,
+        call: Call<api::EnsurePausedRequest>,
+    ) -> Reply<api::EnsurePausedResponse> {
+        let call = call.into_inner();
+        let pause = Pause {
+            tenant: TenantUid::parse(&call.tenant_uid)?,
+            sandbox: SandboxUid::parse(&call.sandbox_uid)?,
+            revision: call.revision,
+            volume: VolumeUid::parse(&call.volume_uid)?,
+            only_if_idle: call.only_if_idle,
+        };
+        reply(api::EnsurePausedResponse { paused: self.ensure_paused(pause).await? })
+    }
+
+    async fn ensure_stopped(&self, call: Call<api::EnsureStoppedRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let halt = Halt {
+            tenant: TenantUid::parse(&call.tenant_uid)?,
+            sandbox: SandboxUid::parse(&call.sandbox_uid)?,
+            revision: call.revision,
+            volume: VolumeUid::parse(&call.volume_uid)?,
+            restore: SnapshotUid::parse_optional(&call.restore_snapshot_uid)?,
+            remove: call.remove,
+        };
+        reply(self.ensure_stopped(halt).await?)
+    }
+
+    async fn ensure_point(
+        &self,
+        call: Call<api::EnsurePointRequest>,
+    ) -> Reply<api::EnsurePointResponse> {
+        let what = capture(&call.into_inner().snapshot.unwrap_or_default())?;
+        let (memory, used_bytes) = self.ensure_point(what).await?;
+        reply(api::EnsurePointResponse { memory, used_bytes })
+    }
+
+    async fn upload_files(
+        &self,
+        call: Call<api::UploadFilesRequest>,
+    ) -> Reply<Self::UploadFilesStream> {
+        let call = call.into_inner();
+        let upload = Upload {
+            tenant: TenantUid::parse(&call.tenant_uid)?,
+            owner: owner(call.files)?,
+            access: call.access.unwrap_or_default(),
+            epoch: call.deduplicate.then_some(call.epoch),
+        };
+        reply(self.upload(upload)?.map_err(Status::from).boxed())
+    }
+
+    async fn adopt_volume(&self, call: Call<api::AdoptVolumeRequest>) -> Reply<()> {
+        reply(self.adopt(adoption(call.get_ref())?).await?)
+    }
+
+    async fn disown_volume(&self, call: Call<api::DisownVolumeRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let what = Disowning {
+            tenant: TenantUid::parse(&call.tenant_uid)?,
+            volume: VolumeUid::parse(&call.volume_uid)?,
+            generation: Some(call.generation).filter(|&generation| generation != 0),
+            sandbox: SandboxUid::parse_optional(&call.sandbox_uid)?,
+        };
+        reply(self.disown(what).await?)
+    }
+
+    async fn try_mount(&self, call: Call<api::TryMountRequest>) -> Reply<Trial> {
+        let mut call = call.into_inner();
+        let (tenant, grant) = (TenantUid::parse(&call.tenant_uid)?, call.grant.take());
+        reply(self.try_mount(tenant, grant.unwrap_or_default(), workload(call)?).await?)
+    }
+
+    async fn flush_mounts(&self, call: Call<api::FlushMountsRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let since = call.since.and_then(|time| time.try_into().ok()).unwrap_or(UNIX_EPOCH);
+        reply(self.flush_mounts(TenantUid::parse(&call.tenant_uid)?, &call.mounts, since).await?)
+    }
+}

@@ -1,0 +1,83 @@
+//! Moving a run's processes to a new instance, over the same files, since a mount that is in use
+//! cannot be exchanged. The old one is ended only once the new one has loaded and is recorded as its
+//! successor. After a crash the next agent keeps the successor, or else the old one and tries again.
+
+use std::{sync::Arc, time::Duration};
+
+use berth_api::{
+    mesh::v1::EndedRun,
+    scheduler::v1::{Ending, ending::Cause},
+};
+use berth_gvisor::Stage;
+use berth_service::{Shared, step, uid::TenantUid};
+use tokio::{sync::RwLock, time::timeout};
+
+use crate::{
+    error::{Error, Result},
+    host::Host,
+    memory::{Held, image},
+    sandbox::{Incarnation, Record, Run},
+};
+
+/// How long calls in progress get to end. The new scope waits for this.
+const GRACE: Duration = Duration::from_millis(250);
+
+/// The sandboxes whose runs are being replaced, by name. The scheduler knows nothing of that.
+#[derive(Default)]
+pub struct Replacements(Shared<(TenantUid, String), RwLock<()>>);
+
+impl Replacements {
+    /// Returns once the sandbox's run is not being replaced.
+    pub async fn finished(&self, tenant: TenantUid, id: &str) {
+        if let Some(replacement) = self.0.find(&(tenant, id.to_owned())) {
+            drop(replacement.read().await);
+        }
+    }
+}
+
+impl Host {
+    /// If this fails and the run has not ended, it is held until [`Self::run_on`].
+    pub(super) async fn replace(&self, run: &Arc<Run>) -> Result<()> {
+        let name = (run.identity.tenant, run.identity.sandbox_id.clone());
+        let replacement = self.replacements.0.get(name, RwLock::default);
+        let _calls_wait = replacement.write().await;
+        run.traffic.close(|_| true);
+        timeout(GRACE, run.traffic.drained()).await.ok();
+        let replaced = self.carry_over(run).await;
+        if !run.has_ended() {
+            run.traffic.open(Duration::ZERO);
+        }
+        replaced
+    }
+
+    async fn carry_over(&self, run: &Run) -> Result<()> {
+        let launch = run.launch().ok_or(Error::NotRunning)?;
+        let (memory, shape) = self.save(run).await?;
+        let (path, saved) = (self.pool.path(memory.tree), shape.clone());
+        let recorded = self.blocking(move |_| Ok(image::record(&path, &saved, None)?));
+        let ((), spare) = self.with_spare(recorded, shape, Stage::Created).await?;
+        let taken_over = async {
+            self.load(&spare, &launch, &[], memory.tree, Incarnation::Resumed).await?;
+            step("replace.loaded")?;
+            Held::SinceLoad.mark(&spare.instance)?;
+            Record::of(&launch, &spare, Some(run.instance.uid)).save(&spare.instance)?;
+            step("replace.recorded")?;
+            self.end(run).await?;
+            // Only a crash can stop it here.
+            step("replace.ended").ok();
+            Ok(())
+        };
+        let taken_over = taken_over.await;
+        let new = self.begin_run(taken_over, spare, &launch, self.runs.reserve().ok()).await;
+        if new.is_err() && run.has_ended() {
+            // The scheduler hears nothing of an end that was asked for.
+            let message = "it could not be carried over to its new scope".into();
+            let ending = Some(Ending { cause: Cause::Crashed.into(), message, time: None });
+            let (sandbox_uid, revision) = (run.identity.sandbox.into(), run.terms().revision);
+            self.report_ending(EndedRun { sandbox_uid, revision, ending }).await;
+        }
+        let new = new?;
+        new.bounds.succeed(&run.bounds, &launch).await;
+        self.run_on(&new).await
+    }
+}

@@ -1,0 +1,85 @@
+//! The bucket's record of an image, snapshot or point. Its details are an encoded
+//! `berth.snapshot.v1.Image` or `Snapshot`, with names that leave out the tenant.
+
+use std::collections::BTreeMap;
+
+use berth_api::{Fault, mesh::v1 as mesh, name};
+use berth_store::Result;
+use berth_tree::{Record, Root};
+use prost::Message;
+
+use super::fault;
+use crate::{
+    Snapshots,
+    error::Refusal,
+    grpc::convert,
+    store::{
+        State, images,
+        snapshots::{self, Snapshot},
+        stored::{Kind, Stored},
+    },
+};
+
+pub const VOLUME: &str = "volume";
+pub const ROOT: &str = "root";
+
+/// The trees that it has, by their names in a record.
+pub fn trees(stored: &mesh::Stored) -> Result<BTreeMap<String, Root>, Fault> {
+    let all = [
+        (VOLUME, &stored.volume),
+        (ROOT, &stored.root),
+        ("memory", &stored.memory),
+        ("guest_agent", &stored.guest_agent),
+    ];
+    let present = all.into_iter().filter(|(_, root)| !root.is_empty());
+    present.map(|(name, root)| Ok((name.into(), Root::from_bytes(root).map_err(fault)?))).collect()
+}
+
+impl Stored {
+    pub fn roots(&self) -> Result<BTreeMap<String, Root>, Fault> {
+        self.trees.as_ref().map_or_else(|| Ok(BTreeMap::new()), |stored| trees(&stored.0))
+    }
+}
+
+impl Snapshots {
+    pub(super) async fn record(&self, stored: &Stored) -> Result<Record> {
+        let pool = &self.database.pool;
+        let name = |kind: name::Kind, id: &str| format!("{}/{id}", kind.collection());
+        let (kind, details) = match stored.kind {
+            Kind::Image => {
+                let image =
+                    images::get(pool, stored.uid.into()).await?.ok_or(Refusal::Collected)?;
+                ("image", convert::image(name, image).encode_to_vec())
+            }
+            Kind::Snapshot => {
+                let snapshot = snapshots::get(pool, stored.uid.into()).await?;
+                let snapshot = snapshot.ok_or(Refusal::Collected)?;
+                ("snapshot", convert::snapshot(name, snapshot).encode_to_vec())
+            }
+            Kind::Point => ("point", convert::snapshot(name, as_snapshot(stored)).encode_to_vec()),
+        };
+        Ok(Record {
+            uid: stored.uid,
+            kind: kind.into(),
+            name: stored.id.clone().unwrap_or_default(),
+            time: stored.start_time.into(),
+            trees: stored.roots()?,
+            details,
+        })
+    }
+}
+
+fn as_snapshot(point: &Stored) -> Snapshot {
+    Snapshot {
+        uid: point.uid.into(),
+        tenant_uid: point.tenant_uid,
+        id: None,
+        labels: Default::default(),
+        state: State::Ready,
+        source: point.source.clone(),
+        periodic_of: None,
+        mark: None,
+        create_time: point.start_time,
+        fresh: false,
+    }
+}
