@@ -1,13 +1,18 @@
 //! A host that comes back, with its files or without.
 
-use std::fs;
+use std::{fs, time::Duration};
 
-use berth_api::{Reason, scheduler::v1::host};
+use berth_api::{
+    Reason,
+    scheduler::v1::{host, sandbox::State},
+};
 use rustix::process::Signal;
 
 use super::CACHE;
 use crate::{
-    harness::{FAST_TIMER, Mesh, NO_TIMER, SHORT_LEASE, Tenant, eventually, refused, went_back},
+    harness::{
+        FAST_TIMER, HOSTS, Mesh, NO_TIMER, SHORT_LEASE, Tenant, eventually, refused, went_back,
+    },
     memory::keep,
 };
 
@@ -119,4 +124,28 @@ async fn a_host_that_starts_once_without_its_disk_has_everything_when_that_is_ba
     eventually("it starts", async || tenant.start_sandbox("box").await.is_ok()).await;
     assert_eq!(tenant.exported("volumes/box").await["file"], "only here\n");
     assert_eq!(tenant.get_sandbox("box").await.unwrap().last_recovery, None);
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn the_first_host_to_return_does_not_take_what_the_next_still_runs() {
+    let tenant = Tenant::on_first_of(&Mesh::pair(&[NO_TIMER, ("BERTH_HOST_LEASE", "15s")])).await;
+    let mesh = &tenant.mesh;
+    tenant.sandbox("box").await;
+    tenant.store("box", "saved").await;
+    tenant.sh("box", "echo later > file").await;
+    mesh.uncordon("host-2").await;
+    HOSTS.iter().for_each(|host| mesh.signal(host, Signal::STOP));
+    for host in HOSTS {
+        mesh.await_host(host, host::State::Lost).await;
+    }
+
+    mesh.signal("host-2", Signal::CONT);
+    mesh.await_host("host-2", host::State::Ready).await;
+    let moved = tenant.wait_sandbox("box", &[State::Moving], Some(Duration::from_secs(6))).await;
+    refused(moved, Reason::DeadlineExceeded, "still running");
+    mesh.signal("host-1", Signal::CONT);
+    mesh.await_host("host-1", host::State::Ready).await;
+    assert_eq!(tenant.sh("box", "cat file").await, "later");
+    assert_eq!(tenant.host_of("box").await, "host-1");
 }

@@ -10,6 +10,8 @@ ALTER TABLE hosts
     -- No lease that it was given lasts past this.
     ADD leased_until timestamptz NOT NULL DEFAULT now(),
     ADD lost boolean NOT NULL DEFAULT false,
+    -- A lease after it last came back. Hosts that were cut off with it may be about to follow.
+    ADD settle_time timestamptz NOT NULL DEFAULT '-infinity',
     -- It has a new pool, and the volume service may not know yet.
     ADD stranding boolean NOT NULL DEFAULT false,
     -- Meanwhile, the pool that it had.

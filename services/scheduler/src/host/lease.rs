@@ -103,7 +103,7 @@ impl Scheduler {
         let found = hosts::lock(&mut transaction, host).await?;
         let was_lost = leaseholder(host, found)?.traits.lost;
         if was_lost {
-            leases::declare_back(&mut transaction, host).await?;
+            leases::declare_back(&mut transaction, host, self.leases.term).await?;
         }
         leases::extend(&mut *transaction, host, self.leases.term, free_bytes).await?;
         let stale = leases::stale(&mut transaction, host, runs).await?;

@@ -44,8 +44,11 @@ pub async fn declare_lost(pool: &PgPool, host: &str, seen: OffsetDateTime) -> Re
     Ok(declared.bind(host).bind(seen).execute(pool).await?.rows_affected() > 0)
 }
 
-pub async fn declare_back(connection: &mut PgConnection, host: &str) -> Result<()> {
-    query("UPDATE hosts SET lost = false WHERE id = $1").bind(host).execute(connection).await?;
+pub async fn declare_back(connection: &mut PgConnection, host: &str, term: Duration) -> Result<()> {
+    let declared = query(
+        "UPDATE hosts SET lost = false, settle_time = now() + make_interval(secs => $2) WHERE id = $1",
+    );
+    declared.bind(host).bind(term.as_secs_f64()).execute(connection).await?;
     Ok(())
 }
 

@@ -35,7 +35,9 @@ macro_rules! select {
                   WHERE state = 'running' AND rescue_time <= now() AND stranded
                   UNION SELECT uid, host FROM sandboxes
                   WHERE state = 'running' AND rescue_time <= now()
-                      AND host = ANY(ARRAY(SELECT id FROM hosts WHERE lost))) AS due",
+                      AND host = ANY(ARRAY(SELECT id FROM hosts WHERE lost))
+                      AND EXISTS (SELECT FROM hosts
+                          WHERE durable AND NOT lost AND settle_time <= now())) AS due",
                 $after
             ),
         }
