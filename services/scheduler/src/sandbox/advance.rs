@@ -13,7 +13,6 @@ use crate::{
 
 /// More than any one call needs. Should hosts keep failing under it, the reconciler goes on.
 const MOST_STEPS: usize = 12;
-pub(super) const STOPPED: &str = "a caller stopped it";
 
 /// Where one plan led.
 pub(super) struct Step {
@@ -87,7 +86,7 @@ impl Scheduler {
                 self.finish_start(sandbox, Some(Plan::Pause { idle: false }), false).await?
             }
             Plan::Stop { .. } | Plan::Expire => {
-                return self.finish_stop(sandbox, why_stop(&plan)).await;
+                return self.finish_stop(sandbox, &plan).await;
             }
             Plan::Pause { idle } => self.finish_pause(sandbox, idle).await?,
             Plan::Resume => self.carry_on(sandbox, Rest::Paused, may_move).await?,
@@ -113,7 +112,7 @@ impl Scheduler {
 /// The ending that a plan to stop records, if any.
 pub(super) fn why_stop(plan: &Plan) -> Option<(Cause, &'static str)> {
     match plan {
-        Plan::Stop { was_running: true } => Some((Cause::Requested, STOPPED)),
+        Plan::Stop { was_running: true } => Some((Cause::Requested, "a caller stopped it")),
         Plan::Expire => Some((Cause::TimeLimit, "its time limit passed")),
         _ => None,
     }

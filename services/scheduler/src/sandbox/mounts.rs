@@ -11,7 +11,6 @@ use berth_api::{
 use berth_service::uid::TenantUid;
 use berth_store::{Error, Result, timestamp};
 
-use super::advance::STOPPED;
 use crate::{Scheduler, store::sandboxes::Sandbox};
 
 const MOUNTS: usize = 16;
@@ -89,10 +88,7 @@ impl Scheduler {
         if mounts.is_empty() {
             return Ok(None);
         }
-        // A caller who stopped it has been told of all that failed before.
-        let stop =
-            sandbox.last_ending.as_ref().filter(|ending| ending.0.message.starts_with(STOPPED));
-        let since = stop.map_or_else(|| timestamp(sandbox.create_time), |ending| ending.0.time);
+        let since = timestamp(sandbox.told_time.unwrap_or(sandbox.create_time));
         let request = FlushMountsRequest { tenant_uid: sandbox.tenant_uid.into(), mounts, since };
         match self.agent(&sandbox.host).await?.flush_mounts(request).await.map_err(Error::from) {
             Err(error) if error.is_final() => {

@@ -1,11 +1,13 @@
 //! Stopping, when asked or at the time limit. The sandbox keeps its root, and stays its volume's
 //! writer.
 
-use berth_api::scheduler::v1::ending::Cause;
 use berth_service::uid::{SandboxUid, TenantUid};
 use berth_store::{Lock, Request, Result};
 
-use super::{advance::Step, ending};
+use super::{
+    advance::{Step, why_stop},
+    ending,
+};
 use crate::{
     Scheduler,
     store::sandboxes::{self, Plan, Sandbox, State},
@@ -25,19 +27,18 @@ impl Scheduler {
         }
     }
 
-    pub(super) async fn finish_stop(
-        &self,
-        sandbox: &Sandbox,
-        why: Option<(Cause, &str)>,
-    ) -> Result<Step> {
+    pub(super) async fn finish_stop(&self, sandbox: &Sandbox, plan: &Plan) -> Result<Step> {
         self.halt(sandbox, Default::default()).await?;
         let failure = self.flush_mounts(sandbox).await?;
-        let ending = why.map(|(cause, message)| match &failure {
+        let ending = why_stop(plan).map(|(cause, message)| match &failure {
             Some(unstored) => ending(cause, format!("{message}; {unstored}")),
             None => ending(cause, message),
         });
         let stopped =
             sandboxes::arrive(&self.database.pool, sandbox, State::Stopped, ending).await?;
+        if failure.is_some() && matches!(plan, Plan::Stop { .. }) {
+            sandboxes::note_told(&self.database.pool, sandbox.uid).await?;
+        }
         Ok(Step { next: Some(stopped), failure })
     }
 }

@@ -59,6 +59,8 @@ pub struct Sandbox {
     /// What its latest fork or restore carried over.
     pub carried: Option<Proto<Carried>>,
     pub expire_time: Option<OffsetDateTime>,
+    /// When a caller was last told which writes to its data mounts are not stored.
+    pub told_time: Option<OffsetDateTime>,
     pub create_time: OffsetDateTime,
     pub update_time: OffsetDateTime,
 }
@@ -239,6 +241,11 @@ pub async fn arrive(
     let arrived =
         arrived.bind(usage.micro_cpus.cast_signed()).bind(usage.memory_bytes.cast_signed());
     Ok(arrived.fetch_optional(executor).await?.ok_or(Refusal::Overtaken)?)
+}
+
+pub async fn note_told(pool: &PgPool, uid: SandboxUid) -> Result<()> {
+    query("UPDATE sandboxes SET told_time = now() WHERE uid = $1").bind(uid).execute(pool).await?;
+    Ok(())
 }
 
 /// A restart of Postgres frees a lock without telling its holder, so the lock alone is not enough.
