@@ -31,10 +31,10 @@ build: setup
 release: setup
 	cargo build --locked --workspace --release
 
-## Unit tests, and black-box tests against a real mesh.
+## Unit tests, and black-box tests against a real mesh. A failure is printed as it happens.
 test: build
 	@for name in $(ABSENT); do echo "skipping the tests named $$name: it is not installed"; done
-	cargo test --locked --workspace --no-fail-fast -- $(addprefix --skip ,$(ABSENT)) $(TESTS)
+	cargo test --locked --workspace --no-fail-fast -- --nocapture $(addprefix --skip ,$(ABSENT)) $(TESTS)
 
 ## The same, with the slow tests and the demo.
 test-full: TESTS += --include-ignored

@@ -39,8 +39,8 @@ impl Saboteur {
 async fn survives_kills(seeds: std::ops::Range<u64>) {
     let mesh = Mesh::warm(1);
     for (seed, victim) in seeds.flat_map(|seed| PROCESSES.map(|victim| (seed, victim))) {
-        let tenant = Tenant::on(&mesh).await;
-        let client = tenant.with_retry_for(Duration::from_secs(60));
+        let tenant = Tenant::on(&mesh).await.patient();
+        let client = (*tenant).clone();
         let random = StdRng::seed_from_u64(seed * 100 + victim.len() as u64);
         let mut kills = Saboteur { mesh: mesh.clone(), victim, random };
 
@@ -115,7 +115,7 @@ async fn work_that_was_cut_off_is_finished_with_no_retry() {
 
 #[tokio::test]
 async fn sandboxes_run_on_through_every_restart_and_say_why_they_end() {
-    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await.patient();
     let (mesh, before) = (&tenant.mesh, tenant.sandbox("box").await);
     let mut cat = command(["cat"]);
     cat.stdin = true;

@@ -1,6 +1,6 @@
 //! Watching a tenant's sandboxes, and waiting for states.
 
-use std::{net::TcpListener, process::Stdio, time::Duration};
+use std::{process::Stdio, time::Duration};
 
 use berth_api::{
     Fault, Reason,
@@ -60,7 +60,8 @@ pub async fn follow(tenant: &Tenant) -> (Items<SandboxEvent>, String) {
 /// Starts a second replica of the scheduler, and returns it with its URL.
 pub fn replica(mesh: &Mesh) -> (Child, String) {
     let manifest = &mesh.dev.manifest;
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let port = berth_sys::port::Port::any().unwrap();
+    let address = port.address;
     let mut command = Command::new(programs().service("scheduler"));
     command.arg(format!("--listen={address}"));
     for peer in ["policy", "scheduler", "volume", "snapshot", "data-mount"] {
@@ -275,7 +276,8 @@ async fn watches_and_waits_are_bounded_and_end_with_their_callers() {
 
 #[tokio::test]
 async fn a_watch_does_not_hold_up_a_shutdown() {
-    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    // Longer than a test waits for anything.
+    let tenant = Tenant::on(&Mesh::with(&[("BERTH_SHUTDOWN_GRACE", "10m")])).await;
     for process in ["scheduler", "gateway"] {
         history(&tenant, Since::Now).await;
         let watch =
@@ -283,12 +285,11 @@ async fn a_watch_does_not_hold_up_a_shutdown() {
         let mut events = watch.unwrap().into_inner();
         events.message().await.unwrap();
 
-        let (old, began) = (tenant.mesh.dev.pid(process).unwrap(), Instant::now());
+        let old = tenant.mesh.dev.pid(process).unwrap();
         tenant.mesh.signal(process, Signal::TERM);
         refused(events.message().await.map_err(Fault::from), Reason::Unavailable, "stopping");
         let restarted = async || tenant.mesh.dev.pid(process).is_ok_and(|new| new != old);
         eventually("a restart", restarted).await;
-        assert!(began.elapsed() < PROMPT, "{process} took {:?}", began.elapsed());
     }
 }
 
@@ -304,15 +305,23 @@ async fn a_wait_sees_a_brief_state_a_deletion_and_its_timeout() {
     let long = tenant.raw().sandboxes().wait_sandbox(long).await;
     refused(long.map_err(Fault::from), Reason::InvalidArgument, "timeout");
 
-    let change = async {
-        // Time for the waits to arrive.
-        tenant.sh("box", "true").await;
-        tenant.stop_sandbox("box").await.unwrap();
-        tenant.delete_sandbox("box", true).await.unwrap();
-    };
     let wait = async |state| tenant.wait_sandbox("box", &[state], Some(MINUTE)).await;
-    let (stopping, stopped, paused, ()) =
-        tokio::join!(wait(State::Stopping), wait(State::Stopped), wait(State::Paused), change);
+    // Again and again, since nothing says when a wait has arrived.
+    let stops = async {
+        loop {
+            tenant.stop_sandbox("box").await.unwrap();
+            tenant.start_sandbox("box").await.unwrap();
+        }
+    };
+    let change = async {
+        let seen = tokio::select! {
+            seen = futures::future::join(wait(State::Stopping), wait(State::Stopped)) => seen,
+            seen = stops => seen,
+        };
+        tenant.delete_sandbox("box", true).await.unwrap();
+        seen
+    };
+    let (paused, (stopping, stopped)) = tokio::join!(wait(State::Paused), change);
     assert_eq!(stopping.unwrap().state(), State::Stopping);
     assert_eq!(stopped.unwrap().last_ending.unwrap().cause(), Cause::Requested);
     refused(paused, Reason::NotFound, "box");
@@ -333,8 +342,8 @@ async fn a_wait_returns_a_snapshot_or_volume_once_it_is_ready() {
         .await;
         let brief = Some(Duration::from_millis(100));
         let (snapshot, volume, ()) = tokio::join!(
-            tenant.wait_snapshot("saved", Some(PROMPT)),
-            tenant.wait_volume("second", Some(PROMPT)),
+            tenant.wait_snapshot("saved", Some(MINUTE)),
+            tenant.wait_volume("second", Some(MINUTE)),
             async {
                 let early = tenant.wait_snapshot("saved", brief).await;
                 let also_early = tenant.wait_volume("second", brief).await;
@@ -346,11 +355,15 @@ async fn a_wait_returns_a_snapshot_or_volume_once_it_is_ready() {
         assert_eq!(snapshot.unwrap().state(), snapshot::State::Captured);
         assert_eq!(volume.unwrap().state(), volume::State::Ready);
     };
-    let (snapshot, volume, ()) = tokio::join!(
-        tenant.create_snapshot("volumes/first", "saved", <_>::default()),
-        tenant.fork_volume("volumes/first", "second", Volume::default()),
-        wait
-    );
+    let make = async {
+        let made = tokio::join!(
+            tenant.create_snapshot("volumes/first", "saved", <_>::default()),
+            tenant.fork_volume("volumes/first", "second", Volume::default()),
+        );
+        (made, Instant::now())
+    };
+    let (((snapshot, volume), ready), ()) = tokio::join!(make, wait);
+    assert!(ready.elapsed() < PROMPT, "the waits ended {:?} late", ready.elapsed());
     assert_eq!(tenant.wait_snapshot("saved", None).await.map(captured), snapshot.map(captured));
     assert_eq!(tenant.wait_volume("second", None).await, volume);
 }

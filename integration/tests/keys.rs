@@ -182,8 +182,8 @@ async fn a_tenant_past_its_rate_is_told_when_to_come_back_and_holds_up_no_other(
             break fault;
         }
     };
-    let fault = in_time("a refusal", first_refusal()).await;
     let start = Instant::now();
+    let fault = in_time("a refusal", first_refusal()).await;
     assert_eq!(fault.reason, Reason::RateLimited, "{fault}");
     assert!(fault.retry_delay().unwrap() <= Duration::from_secs(1));
 

@@ -254,7 +254,7 @@ async fn periodic_snapshots_never_keep_a_volume_full() {
 
 #[tokio::test]
 async fn replicas_take_each_snapshot_once_and_a_schedule_survives_crashes() {
-    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await.patient();
     let _replica = replica(&tenant.mesh);
     scheduled(&tenant, "box", SnapshotSchedule { keep_count: 100, ..every_second() }).await;
     for text in ["1", "2", "3", "4"] {

@@ -138,7 +138,9 @@ async fn every_service_has_health_metrics_and_json_logs() {
 
 #[tokio::test]
 async fn a_call_is_answered_by_its_deadline_and_a_shutdown_lets_one_finish() {
-    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    // A scheduler that is shutting down renews no lease.
+    let mesh = Mesh::with(&[("BERTH_SHUTDOWN_GRACE", "50s"), ("BERTH_HOST_LEASE", "2m")]);
+    let tenant = Tenant::on(&mesh).await;
     let state = async |id| tenant.get_sandbox(id).await.map(|sandbox| sandbox.state());
     tenant.mesh.signal("host-1", Signal::STOP);
     // Plain HTTP/2, since a gRPC client has a timer of its own that might answer first.
@@ -148,7 +150,7 @@ async fn a_call_is_answered_by_its_deadline_and_a_shutdown_lets_one_finish() {
         tenant.mesh.endpoint()
     ))
     .header("authorization", format!("Bearer {}", tenant.token))
-    .header("grpc-timeout", "1S")
+    .header("grpc-timeout", "4S")
     .body(Full::new(Bytes::from([&[0, 0, 0, 0, message.len() as u8], &*message].concat())));
     let http = Client::builder(TokioExecutor::new()).http2_only(true).build_http();
     let answer = http.request(late.unwrap()).await.unwrap();

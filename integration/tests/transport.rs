@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::Stdio,
     time::{Duration, SystemTime},
@@ -38,10 +37,6 @@ fn tls_of(mesh: &Mesh, name: &str) -> PathBuf {
 fn expired(authority: &Authority, member: &Member) -> Issued {
     let now = SystemTime::now();
     authority.issue_between(member, now - HOUR..now - HOUR / 2).unwrap()
-}
-
-fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }
 
 /// The body of any HTTP answer that curl gets.
@@ -307,7 +302,9 @@ fn publish(directory: &Path, name: &str) -> PathBuf {
 #[tokio::test]
 async fn a_gateway_with_a_certificate_speaks_only_tls_and_reloads_it() {
     let (tenant, public) = (Tenant::new().await, TempDir::new().unwrap());
-    let (manifest, address, previews) = (&tenant.mesh.dev.manifest, free_address(), free_address());
+    let (manifest, ports) =
+        (&tenant.mesh.dev.manifest, [(); 2].map(|()| berth_sys::port::Port::any().unwrap()));
+    let [address, previews] = ports.each_ref().map(|port| port.address);
     let first = publish(public.path(), "first.pem");
     let mut gateway = Command::new(programs().service("gateway"));
     for peer in ["policy", "scheduler", "volume", "snapshot", "data-mount"] {

@@ -119,9 +119,8 @@ pub fn mount(text: &str) -> Parsed<berth_client::SandboxMount> {
 
 pub fn driver(text: &str) -> Parsed<berth_client::MountDriver> {
     use berth_client::MountDriver::*;
-    let named =
-        |driver: &berth_client::MountDriver| driver.to_string().eq_ignore_ascii_case(text.trim());
-    let found = [Unspecified, S3files, Gcsfuse, Rclone, S3fs].into_iter().find(named);
+    let found =
+        berth_client::MountDriver::named(text, &[Unspecified, S3files, Gcsfuse, Rclone, S3fs]);
     Ok(found.ok_or("write auto, s3files, gcsfuse, rclone or s3fs")?)
 }
 

@@ -41,6 +41,7 @@ struct Work<'a> {
     source: Source,
     script: &'static str,
     bytes: usize,
+    samples: usize,
     _distance: Option<StandIn>,
 }
 
@@ -54,7 +55,11 @@ pub async fn small(rig: &Rig, delay: Duration) -> Result<Vec<Row>> {
     };
     objects.put_many((0..files).map(file)).await?;
     let script = "busybox find data -type f | busybox xargs -P 8 -n 250 cat | busybox wc -c";
-    let work = Work::new(rig, objects, delay, script, files * 4096)?;
+    let mut work = Work::new(rig, objects, delay, script, files * 4096)?;
+    if !delay.is_zero() {
+        // One takes minutes.
+        work.samples = 1;
+    }
     work.rows(
         &format!("{files} files of 4 KiB"),
         Target::SpeedAtLeast(1.5),
@@ -144,13 +149,13 @@ impl<'a> Work<'a> {
         let (mut source, store) = (objects.source, rig.minio()?.address());
         let distance = (!delay.is_zero()).then(|| StandIn::distant(store, delay)).transpose()?;
         source.endpoint = distance.as_ref().map_or(source.endpoint, |it| it.endpoint.clone());
-        Ok(Self { rig, source, script, bytes, _distance: distance })
+        Ok(Self { rig, source, script, bytes, samples: sized(3, 1), _distance: distance })
     }
 
     async fn rows(&self, what: &str, cold: Target, warm: Option<Target>) -> Result<Vec<Row>> {
         let (mut live, mut pinned) =
             (DRIVERS.map(|_| Samples::default()), [Vec::new(), Vec::new()]);
-        for _ in 0..sized(3, 1) {
+        for _ in 0..self.samples {
             for (driver, samples) in DRIVERS.into_iter().zip(&mut live) {
                 samples.berth.extend(
                     self.through_berth(Mount { driver: driver.into(), ..Default::default() }, 1)

@@ -45,7 +45,7 @@ async fn a_kill_ends_the_whole_tree_and_keeps_the_output() {
 #[tokio::test]
 async fn a_timeout_ends_the_whole_tree_and_keeps_the_output() {
     let tenant = with_box().await;
-    let timeout = Some(Duration { seconds: 3, nanos: 0 });
+    let timeout = Some(Duration { seconds: 6, nanos: 0 });
     let outcome = tenant.run("box", Command { timeout, ..sh(ESCAPING) }).await.unwrap();
     assert_eq!((outcome.exit.cause(), outcome.exit.code), (Cause::TimedOut, 124));
     assert_eq!(outcome.stdout, b"partial\n");

@@ -88,8 +88,13 @@ impl Mesh {
 
     /// Kills one of the mesh's processes, and waits until `berth dev` has started another.
     pub async fn crash(&self, process: &str) {
-        let old = self.dev.pid(process).unwrap();
-        kill_process(old, Signal::KILL).unwrap();
+        let mut old = self.dev.pid(process).unwrap();
+        // Postgres starts and ends again for as long as its old children live.
+        eventually("there is a process to kill", async || {
+            old = self.dev.pid(process).unwrap();
+            kill_process(old, Signal::KILL).is_ok()
+        })
+        .await;
         eventually("a restart", async || self.dev.pid(process).is_ok_and(|new| new != old)).await;
     }
 

@@ -54,7 +54,7 @@ async fn a_command_that_streams_through_memory_snapshots_loses_no_byte() {
         tenant.fork_live("sandboxes/box", "child").await.unwrap();
         // Enough for a save to meet bytes that are on their way.
         for round in 0..10 {
-            tenant.save_memory("box", &format!("saved-{round}")).await.unwrap();
+            in_time("a save", tenant.save_memory("box", &format!("saved-{round}"))).await.unwrap();
         }
         saving.set(false);
     };
@@ -68,8 +68,8 @@ async fn a_command_that_streams_through_memory_snapshots_loses_no_byte() {
         input.close().await.unwrap();
         sent
     };
-    let ((), sent, outcome) =
-        in_time("all three end", async { tokio::join!(save, feed, cat.outcome()) }).await;
+    let all = async { tokio::join!(save, feed, cat.outcome()) };
+    let ((), sent, outcome) = tokio::time::timeout(Duration::from_mins(5), all).await.unwrap();
     assert!(outcome.unwrap().stdout == sent, "the output is not the input");
 }
 

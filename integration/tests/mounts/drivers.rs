@@ -126,7 +126,7 @@ async fn many_objects_take_a_request_for_each_page_and_are_then_cached() {
         let mut totals = Vec::new();
         for _ in 0..2 {
             assert_eq!(
-                owner.sh("box", "cd /data; ls | xargs cat | wc -c").await,
+                owner.sh("box", "cd /data; ls | xargs -P 8 -n 250 cat | wc -c").await,
                 (OBJECTS * 1024).to_string()
             );
             totals.push(requests().await);

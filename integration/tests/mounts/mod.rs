@@ -11,7 +11,6 @@ mod writes;
 
 use std::{
     fs,
-    net::TcpListener,
     ops::Deref,
     process::Stdio,
     sync::{Arc, Mutex, PoisonError, Weak},
@@ -106,7 +105,8 @@ impl Owner {
         if driver != MountDriver::Gcsfuse {
             return Self::new(false).await;
         }
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let port = berth_sys::port::Port::any().unwrap();
+        let address = port.address;
         // By itself it serves one connection at a time, and so hangs under two readers.
         let home = TempDir::new().unwrap();
         fs::write(

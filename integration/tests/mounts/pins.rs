@@ -1,10 +1,12 @@
 //! Pins, with and without versions and copies.
 
+use axum::response::IntoResponse;
 use berth_api::{
     Reason,
     mount::v1::{change::Kind, mount::Pinning},
 };
 use berth_client::MountDriver;
+use http::{HeaderMap, Method, StatusCode, Uri};
 
 use super::{Owner, drivers::assert_reads_and_refuses_writes};
 use crate::harness::{Shell, all, eventually, objects_in, refused};
@@ -166,4 +168,36 @@ async fn copies_are_stored_once_sealed_checked_and_swept() {
     owner.delete_sandbox("box", true).await.unwrap();
     owner.delete_mount("data").await.unwrap();
     eventually("all go", async || blocks().is_empty()).await;
+}
+
+/// Serves `store` as it is seen with a key that may make no request with `parameter`.
+async fn forbidding(parameter: &'static str, store: String) -> String {
+    let answer = move |uri: Uri, method: Method, headers: HeaderMap| async move {
+        let mut pairs = uri.query().unwrap_or_default().split('&');
+        if pairs.any(|pair| pair.split('=').next() == Some(parameter)) {
+            return (StatusCode::FORBIDDEN, "<Error><Code>AccessDenied</Code></Error>")
+                .into_response();
+        }
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let sent = client.request(method, format!("{store}{uri}")).headers(headers).send().await;
+        http::Response::from(sent.unwrap()).map(axum::body::Body::new)
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    endpoint
+}
+
+#[tokio::test]
+async fn a_key_that_may_not_list_or_read_versions_pins_without_them() {
+    let owner = Owner::new(true).await;
+    owner.fill().await;
+    for (mount, parameter) in [("unlisted", "versions"), ("unread", "versionId")] {
+        let mut settings = owner.pinned(Pinning::Versions);
+        let source = settings.source.as_mut().unwrap();
+        source.endpoint = forbidding(parameter, source.endpoint.clone()).await;
+        let pin = owner.create_mount(mount, settings).await.unwrap().pin.unwrap();
+        assert_eq!((pin.objects, pin.unversioned_objects), (3, 3));
+        assert_eq!(owner.verify_mount(mount, "").await.unwrap().lost, 0);
+    }
 }

@@ -52,9 +52,15 @@ async fn a_new_key_needs_no_remount(driver: MountDriver) {
         })
         .await;
     let servers = owner.servers();
+    let fails = async |name| {
+        owner
+            .said("box", &format!("cat /data/{name} > /dev/null || echo failed"))
+            .await
+            .ends_with("failed")
+    };
 
     store.minio.change_key().unwrap();
-    assert_ne!(owner.said("box", "head -c 2 /data/b").await, "bb");
+    assert!(fails("b").await);
     owner
         .await_health("its key is refused", |health| health.problem.contains("denied access"))
         .await;
@@ -66,7 +72,7 @@ async fn a_new_key_needs_no_remount(driver: MountDriver) {
     owner
         .await_health("its secret is gone", |health| health.problem.contains("secret \"key\""))
         .await;
-    assert_ne!(owner.said("box", "head -c 2 /data/c").await, "cc");
+    assert!(fails("c").await);
     refused(owner.attach("new", "data", "").await, Reason::BucketDenied, "secret \"key\"");
     assert_eq!(owner.servers(), servers);
 }

@@ -156,7 +156,7 @@ async fn a_length_of_time_out_of_range_is_refused_and_changes_nothing() {
 
 #[tokio::test]
 async fn lifetime_and_idle_settings_are_unchanged_by_a_restart_of_the_control_plane() {
-    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await.patient();
     let distant = tenant.try_sandbox("distant", distant()).await.unwrap();
     tenant.sandbox("busy").await;
     let work = tenant.start_process("busy", command(["sleep", "1000"])).await.unwrap();

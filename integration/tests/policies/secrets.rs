@@ -1,6 +1,6 @@
 //! Secrets at rest.
 
-use std::{fs, net::TcpListener, process::Stdio};
+use std::{fs, process::Stdio};
 
 use berth_api::{
     Fault, Reason,
@@ -88,7 +88,8 @@ async fn deleting_a_tenant_destroys_its_secrets_with_their_key() {
 async fn with_no_master_key_only_what_needs_one_is_refused() {
     let tenant = Tenant::new().await;
     let manifest = &tenant.mesh.dev.manifest;
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let port = berth_sys::port::Port::any().unwrap();
+    let address = port.address;
     let mut replica = Command::new(programs().service("policy"));
     replica.arg(format!("--listen={address}")).env_clear().envs([manifest.credentials("policy")]);
     for peer in ["policy", "scheduler", "volume", "snapshot", "data-mount"] {

@@ -23,9 +23,12 @@ async fn a_first_scope_keeps_the_processes_and_holds_for_what_they_have_open() {
         done.set(true);
     };
     let calls = async {
+        let mut cut = Vec::new();
         while !done.get() {
-            tenant.files("box").stat("log", true).await.unwrap();
+            cut.extend(tenant.files("box").stat("log", true).await.err().map(|it| it.reason));
         }
+        // The one that is under way is cut if it outlasts its grace.
+        assert!(matches!(*cut, [] | [berth_api::Reason::SandboxPaused]), "{cut:?}");
     };
     tokio::join!(change, calls);
 

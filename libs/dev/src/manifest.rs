@@ -5,21 +5,19 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{self, Write},
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    net::SocketAddr,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 use berth_service::{Dialer, Member, Peer};
+use berth_sys::port::Port;
 use serde::{Deserialize, Serialize};
 
 use crate::{Authority, certificates};
 
 const FILE: &str = "mesh.json";
-/// Below the ports that Linux gives to outgoing connections, which could take one while its process
-/// restarts.
-const PORTS: std::ops::Range<u16> = 10_000..32_000;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Listener {
@@ -79,17 +77,16 @@ impl Manifest {
         write_private(&directory.join(FILE), &serde_json::to_string_pretty(self)?)
     }
 
-    /// Gives each process the port that it had, if that is free, and otherwise another.
-    pub(crate) fn assign_ports<'a>(&mut self, names: impl Iterator<Item = &'a str>) -> Result<()> {
-        // Held to the end, so that none is given twice.
+    /// Gives each process the port that it had, if that is free, and otherwise another. No other mesh
+    /// takes them while the result lives.
+    pub(crate) fn assign_ports<'a>(
+        &mut self,
+        names: impl Iterator<Item = &'a str>,
+    ) -> Result<Vec<Port>> {
         let mut held = Vec::new();
         let mut take = |wanted: Option<SocketAddr>| -> Result<SocketAddr> {
-            let random = || SocketAddr::from((Ipv4Addr::LOCALHOST, rand::random_range(PORTS)));
-            let mut candidates =
-                wanted.into_iter().chain(std::iter::repeat_with(random).take(1000));
-            let listener = candidates.find_map(|address| TcpListener::bind(address).ok());
-            held.push(listener.context("no loopback port is free")?);
-            Ok(held[held.len() - 1].local_addr()?)
+            let again = wanted.and_then(|address| Port::reserve(address).ok());
+            Ok(held.push_mut(again.map_or_else(Port::any, Ok)?).address)
         };
         let before = std::mem::take(&mut self.processes);
         for name in names {
@@ -103,7 +100,7 @@ impl Manifest {
             .replicas("gateway")
             .map(|name| Ok((name.to_owned(), take(self.previews.get(name).copied())?)));
         self.previews = previews.collect::<Result<_>>()?;
-        Ok(())
+        Ok(held)
     }
 
     /// Where one of Berth's own processes serves gRPC.

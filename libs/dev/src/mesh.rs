@@ -59,7 +59,8 @@ pub async fn run(directory: &Path, hosts: u16, replicas: u16) -> Result<()> {
         .flat_map(|number| CONTROL_SERVICES.map(|service| format!("{service}-{number}")))
         .collect();
     let names = ["postgres", "redis"].into_iter().chain(CONTROL_SERVICES);
-    manifest.assign_ports(names.chain(further.iter().chain(&hosts).map(String::as_str)))?;
+    let _ports =
+        manifest.assign_ports(names.chain(further.iter().chain(&hosts).map(String::as_str)))?;
     manifest.tls = certificates::begin(&directory)?;
     certificates::issue(&manifest)?;
     manifest.save(&directory)?;

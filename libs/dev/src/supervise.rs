@@ -23,7 +23,7 @@ const DOWN_POLL: Duration = Duration::from_millis(100);
 const RESTART_DELAY: Duration = Duration::from_millis(100);
 const STOP_WAIT: Duration = Duration::from_secs(20);
 /// A process that ends this often in a row, each time soon after its start, is broken.
-const QUICK_ENDS: u32 = 50;
+const QUICK_ENDS: u32 = 200;
 const QUICK: Duration = Duration::from_secs(1);
 
 /// A command that is told to stop if `berth dev` is killed, and that a terminal's Ctrl-C does not

@@ -14,16 +14,10 @@ use std::{
 use berth_cgroup::Cgroup;
 use berth_sys::namespace;
 use rustix::{
-    fs::{AtFlags, CWD, Mode, OFlags, openat, statat},
-    mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags, move_mount, open_tree, unmount},
+    fs::{AtFlags, Mode, OFlags, openat, statat},
+    mount::{MoveMountFlags, UnmountFlags, move_mount, unmount},
     process::{Pid, fchdir},
 };
-
-/// A new mount of a host directory, which is attached nowhere.
-pub fn detached(directory: &Path) -> io::Result<OwnedFd> {
-    let detach = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    Ok(open_tree(CWD, directory, detach)?)
-}
 
 pub(crate) struct Gofer {
     /// The skeleton, as the gofer sees it.

@@ -13,13 +13,11 @@ use std::{
 
 use berth_cgroup::Cgroup;
 use berth_network::{Gate, Network};
-use berth_sys::{command, namespace};
+use berth_sys::{command, mount::detached, namespace};
 use rustix::process::Pid;
 use uuid::Uuid;
 
-use crate::{
-    Error, Frozen, Gvisor, Process, Shape, Sources, detached, gofer::Gofer, network, runsc, spec,
-};
+use crate::{Error, Frozen, Gvisor, Process, Shape, Sources, gofer::Gofer, network, runsc, spec};
 
 /// The gofer keeps what it serves below /root of its own namespace.
 const DATA_IN_GOFER: &str = "/root/run/berth/data";

@@ -30,7 +30,6 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use self::{
-    gofer::detached,
     instance::{Instance, Stage},
     layout::{AGENT, HOST_SOCKET, LAYOUT, Sources},
     memory::CPU_FEATURES,

@@ -6,12 +6,13 @@ mod objects;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::ops::Range;
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
+
+use berth_sys::port::Port;
 
 pub use self::objects::Objects;
 
@@ -19,13 +20,11 @@ pub const BUCKET: &str = "berth";
 pub const ACCESS_KEY: &str = "berth";
 pub const REGION: &str = "us-east-1";
 
-/// Below the kernel's own choices, so that no connection takes the port while the server is down.
-const PORTS: Range<u16> = 10_000..32_000;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Minio {
     directory: PathBuf,
-    address: SocketAddr,
+    port: Port,
     secret: String,
     server: Option<Server>,
 }
@@ -41,7 +40,7 @@ impl Minio {
     pub fn start(directory: impl AsRef<Path>) -> io::Result<Self> {
         let directory = std::path::absolute(directory)?;
         let secret = format!("{:032x}", random()?);
-        let mut minio = Self { directory, address: free_address()?, secret, server: None };
+        let mut minio = Self { directory, port: Port::any()?, secret, server: None };
         fs::create_dir_all(minio.drive().join(BUCKET))?;
         minio.start_again()?;
         Ok(minio)
@@ -64,11 +63,11 @@ impl Minio {
 
     /// `http://127.0.0.1:PORT`
     pub fn endpoint(&self) -> String {
-        format!("http://{}", self.address)
+        format!("http://{}", self.port.address)
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.port.address
     }
 
     /// Where it keeps each bucket, as a directory in a layout of its own.
@@ -123,7 +122,7 @@ impl Minio {
     fn command(&self, log: File) -> io::Result<Command> {
         let mut command = Command::new("setpriv");
         command.args(["--pdeathsig", "KILL", "--", "minio", "server", "--quiet", "--address"]);
-        command.arg(self.address.to_string()).arg(self.drive());
+        command.arg(self.port.address.to_string()).arg(self.drive());
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("HOME", &self.directory).envs([
             ("MINIO_ROOT_USER", ACCESS_KEY),
@@ -139,10 +138,10 @@ impl Minio {
     }
 
     fn is_ready(&self) -> io::Result<bool> {
-        let mut stream = TcpStream::connect(self.address)?;
+        let mut stream = TcpStream::connect(self.port.address)?;
         stream.set_read_timeout(Some(Duration::from_secs(5)))?;
         let request =
-            format!("GET /minio/health/cluster HTTP/1.0\r\nHost: {}\r\n\r\n", self.address);
+            format!("GET /minio/health/cluster HTTP/1.0\r\nHost: {}\r\n\r\n", self.port.address);
         stream.write_all(request.as_bytes())?;
         let mut status = [0; 12];
         stream.read_exact(&mut status)?;
@@ -173,14 +172,4 @@ fn random() -> io::Result<u128> {
     let mut bytes = [0; 16];
     File::open("/dev/urandom")?.read_exact(&mut bytes)?;
     Ok(u128::from_le_bytes(bytes))
-}
-
-fn free_address() -> io::Result<SocketAddr> {
-    for _ in 0..1000 {
-        let port = PORTS.start + (random()? % PORTS.len() as u128) as u16;
-        if let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
-            return listener.local_addr();
-        }
-    }
-    Err(io::Error::other("no loopback port is free"))
 }

@@ -5,20 +5,21 @@ use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
 use berth_pin::{BlockId, Copies};
+use berth_sys::socket::ShortPath;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{UnixListener, UnixStream},
     task::JoinSet,
 };
 
-use crate::{Station, wire::short_path};
+use crate::Station;
 
 const SOCKET: &str = "copies.sock";
 const AT_ONCE: usize = 32;
 
 /// Listens at once, and serves while the result is polled.
 pub fn serve(station: &Station, copies: Copies) -> io::Result<impl Future<Output = ()> + use<>> {
-    let (_directory, path) = short_path(&station.shared()?, SOCKET)?;
+    let path = ShortPath::new(&station.shared()?, SOCKET)?;
     let _ = fs::remove_file(&path);
     let listener = UnixListener::bind(&path)?;
     fs::set_permissions(&path, fs::Permissions::from_mode(0o666))?;

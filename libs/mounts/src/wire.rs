@@ -2,10 +2,7 @@
 //! than the agent that asks, so fields are added and never changed.
 
 use std::{
-    fs::File,
     io,
-    os::fd::AsRawFd,
-    path::Path,
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -153,11 +150,4 @@ pub async fn receive<M: Message + Default>(stream: &mut UnixStream) -> io::Resul
     let mut bytes = Vec::new();
     stream.take(MESSAGE_BYTES).read_to_end(&mut bytes).await?;
     Ok(M::decode(&*bytes)?)
-}
-
-/// A path to a socket that is short enough, for as long as the directory is open.
-pub fn short_path(directory: &Path, name: &str) -> io::Result<(File, String)> {
-    let directory = File::open(directory)?;
-    let path = format!("/proc/self/fd/{}/{name}", directory.as_raw_fd());
-    Ok((directory, path))
 }

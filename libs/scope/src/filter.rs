@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, ErrorKind},
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::OwnedFd,
         unix::{
             net::{UnixListener, UnixStream},
             process::CommandExt,
@@ -17,7 +17,7 @@ use std::{
 };
 
 use berth_api::policy::v1::{AuditEvent, Scope};
-use berth_sys::fuse::new_mount;
+use berth_sys::{fuse::new_mount, socket::ShortPath};
 
 use crate::wire::{self, Answer, Order, Request, Stale};
 
@@ -63,7 +63,7 @@ impl Filter {
     ) -> Result<OwnedFd, Error> {
         let filter = Self { directory: directory.into() };
         let (device, mount) = new_mount("berth-scope", true).map_err(Error::NoFuse)?;
-        let listener = OwnedFd::from(filter.at_socket(UnixListener::bind)?);
+        let listener = OwnedFd::from(UnixListener::bind(filter.socket()?)?);
         let mut child = Command::new(program)
             .arg(tree)
             .env_clear()
@@ -114,7 +114,7 @@ impl Filter {
 
     fn ask(&self, order: Order, patience: Duration) -> Result<Answer, Error> {
         use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset};
-        let answer = self.at_socket(UnixStream::connect).and_then(|stream| {
+        let answer = self.socket().and_then(UnixStream::connect).and_then(|stream| {
             stream.set_read_timeout(Some(patience))?;
             stream.set_write_timeout(Some(patience))?;
             wire::send(&stream, &Request { order: Some(order) })?;
@@ -136,9 +136,7 @@ impl Filter {
         }
     }
 
-    /// A socket's path may have only 108 bytes.
-    fn at_socket<T>(&self, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
-        let directory = File::open(&self.directory)?;
-        open(format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd()))
+    fn socket(&self) -> io::Result<ShortPath> {
+        ShortPath::new(&self.directory, SOCKET)
     }
 }

@@ -19,8 +19,7 @@ use std::{
 use berth_rules::Scope;
 use fuser::{Config, Notifier, Session, SessionACL};
 use rustix::{
-    fs::{CWD, Mode},
-    mount::{OpenTreeFlags, open_tree},
+    fs::Mode,
     process::{self, Resource, Rlimit},
     thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs},
 };
@@ -73,8 +72,7 @@ pub fn serve(tree: &Path) -> io::Result<Infallible> {
 /// Makes `tree` all that this process can name, and keeps only the powers over its files. Returns it.
 fn confine(tree: &Path) -> io::Result<OwnedFd> {
     // A mount of its own has no other below it, and does not keep the pool's from being removed.
-    let detach = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let root = open_tree(CWD, tree, detach)?;
+    let root = berth_sys::mount::detached(tree)?;
     process::fchdir(&root)?;
     process::chroot(".")?;
     process::umask(Mode::empty());

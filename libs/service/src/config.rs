@@ -1,7 +1,7 @@
 //! Settings that every service takes, as flags or `BERTH_*` variables. Secrets come from variables
 //! alone, since any user of a machine can read a command line.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
@@ -34,6 +34,9 @@ pub struct Options {
     /// How to write logs to standard error.
     #[arg(long, env = "BERTH_LOG_FORMAT", default_value = "json")]
     pub log_format: LogFormat,
+    /// How long calls in progress get to finish at shutdown. Reconcilers finish what is cut off.
+    #[arg(long, env = "BERTH_SHUTDOWN_GRACE", default_value = "5s", value_parser = humantime::parse_duration)]
+    pub shutdown_grace: Duration,
     /// The policy service. This and the next four take one URL, or one for each replica.
     #[arg(
         long,

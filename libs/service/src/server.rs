@@ -20,8 +20,7 @@ use crate::{
     secret_from_env, telemetry,
 };
 
-/// How long calls in flight get to finish at shutdown. Reconcilers finish what is cut off.
-const GRACE: Duration = Duration::from_secs(5);
+const LAST_TRACES: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -39,7 +38,7 @@ pub fn run(
         let runtime = tokio::runtime::Runtime::new()?;
         let traces = runtime.block_on(async { telemetry::start(name, &options) })?;
         let result = runtime.block_on(async { service(Server::new(name, options)?).await });
-        if let Some(Err(error)) = traces.map(|traces| traces.shutdown_with_timeout(GRACE)) {
+        if let Some(Err(error)) = traces.map(|traces| traces.shutdown_with_timeout(LAST_TRACES)) {
             tracing::warn!(%error, "the last traces were not sent");
         }
         runtime.shutdown_background();
@@ -173,7 +172,7 @@ impl Server {
         self.tasks.stopping.cancel();
         self.tasks.tracker.close();
         let drained = async { tokio::join!(serving, self.tasks.tracker.wait()).0 };
-        Ok(tokio::time::timeout(GRACE, drained).await.unwrap_or(Ok(()))?)
+        Ok(tokio::time::timeout(self.options.shutdown_grace, drained).await.unwrap_or(Ok(()))?)
     }
 
     async fn serve_metrics(&self, metrics: Arc<Metrics>) -> anyhow::Result<()> {

@@ -7,8 +7,11 @@ pub mod command;
 pub mod epoll;
 pub mod fuse;
 pub mod loop_device;
+pub mod mount;
 pub mod namespace;
+pub mod port;
 pub mod privileges;
+pub mod socket;
 pub mod spawn;
 pub mod trace;
 

@@ -9,6 +9,9 @@ use berth_bucket::Cloud;
 
 use crate::{Mounts, error::Refusal, store::Mount};
 
+const RCLONE_WRITES: &str = "it was asked for, though it may ignore a truncation, and may rename a \
+    directory wrongly while a file in that has yet to be uploaded";
+
 /// What can show a live mount of that cloud's with its own credential, the usual choice first.
 pub fn drivers_for(cloud: Cloud) -> &'static [MountDriver] {
     match cloud {
@@ -58,6 +61,8 @@ impl Mounts {
             (&mount.settings.0, |driver, reason| Candidates { drivers: vec![driver], reason });
         if settings.pinning() != Pinning::Unspecified {
             return Ok(only(MountDriver::Pin, "it is pinned"));
+        } else if settings.driver() == MountDriver::Rclone && settings.writable {
+            return Ok(only(MountDriver::Rclone, RCLONE_WRITES));
         } else if settings.driver() != MountDriver::Unspecified {
             return Ok(only(settings.driver(), "it was asked for"));
         } else if settings.secret.is_empty() && self.file_system(mount)?.is_some() {

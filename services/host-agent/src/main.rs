@@ -3,6 +3,7 @@
 
 mod boundary;
 mod config;
+mod disk;
 mod durable;
 mod error;
 mod fence;

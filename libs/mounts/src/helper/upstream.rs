@@ -94,9 +94,7 @@ impl Upstream {
 
 fn open(terms: &Terms) -> Result<Bucket, Fault> {
     let grant = &terms.grant;
-    if !grant.refusal.is_empty() {
-        return Err(Reason::BucketDenied.because(&grant.refusal));
-    }
+    grant.check()?;
     let fence = terms.fence().map_err(|error| Reason::Internal.because(error))?;
     let location = Location::parse(&grant.source.clone().unwrap_or_default())?;
     Ok(Bucket::new(location, &grant.credential, fence)?)

@@ -14,7 +14,7 @@ use crate::{POISON, Unstored, driver::Queue};
 
 const REMEMBERED: usize = 1000;
 /// The kernel tells a driver that a file is closed only after the program has been told so.
-const CLOSING: Duration = Duration::from_millis(150);
+const CLOSING: Duration = Duration::from_secs(1);
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(45);
 const TRIES: u64 = 3;

@@ -17,10 +17,13 @@ use std::{
 };
 
 use berth_api::{Fault, Reason, limits::quote};
-use berth_sys::namespace;
+use berth_sys::{mount::detached, namespace, socket::ShortPath};
 use rustix::{
-    fs::{CWD, Mode, OFlags, ResolveFlags, fstatfs, openat2, syncfs},
-    mount::{OpenTreeFlags, UnmountFlags, open_tree, unmount},
+    fs::{
+        AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, fstatfs, openat2,
+        statx, syncfs,
+    },
+    mount::{UnmountFlags, unmount},
 };
 use tokio::{net::UnixStream, task::spawn_blocking, time::timeout};
 use uuid::Uuid;
@@ -29,7 +32,7 @@ use crate::{
     Plan, Report, Terms, driver,
     launch::{POINT, SHARED},
     plan::cgroup,
-    wire::{self, Order, Request, short_path},
+    wire::{self, Order, Request},
 };
 
 pub(crate) const MANIFEST: &str = "manifest";
@@ -116,24 +119,14 @@ impl Station {
 
     /// A new mount of it, which is attached nowhere. It blocks.
     pub fn mount(&self) -> io::Result<OwnedFd> {
-        let copy = |path: &Path| {
-            Ok(open_tree(
-                CWD,
-                path,
-                OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
-            )?)
-        };
         if self.has_helper() {
-            return namespace::within(self.helper_namespace()?.as_fd(), || copy(Path::new(POINT)));
+            return namespace::within(self.helper_namespace()?.as_fd(), || {
+                detached(Path::new(POINT))
+            });
         }
-        let found = rustix::fs::statx(
-            CWD,
-            self.point(),
-            rustix::fs::AtFlags::empty(),
-            rustix::fs::StatxFlags::empty(),
-        )?;
-        match found.stx_attributes.contains(rustix::fs::StatxAttributes::MOUNT_ROOT) {
-            true => copy(&self.point()),
+        let found = statx(CWD, self.point(), AtFlags::empty(), StatxFlags::empty())?;
+        match found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+            true => detached(&self.point()),
             false => Err(io::Error::other("nothing is mounted")),
         }
     }
@@ -199,8 +192,8 @@ impl Station {
             return Ok(Report::default());
         }
         let asked = async {
-            let (_directory, path) = short_path(&self.directory, SOCKET)?;
-            let mut stream = UnixStream::connect(path).await?;
+            let path = ShortPath::new(&self.directory, SOCKET)?;
+            let mut stream = UnixStream::connect(&path).await?;
             wire::send(&mut stream, &Request { order: Some(order) }).await?;
             let report: Report = wire::receive(&mut stream).await?;
             if report.given {

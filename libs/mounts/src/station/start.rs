@@ -16,7 +16,7 @@ use std::{
 
 use berth_api::{Fault, common::v1::MountDriver};
 use berth_bucket::Location;
-use berth_sys::{fuse::new_mount, namespace};
+use berth_sys::{fuse::new_mount, namespace, socket::ShortPath};
 use rustix::{
     fs::{AtFlags, CWD, Dir, StatxFlags, statx},
     mount::{MoveMountFlags, move_mount},
@@ -26,7 +26,7 @@ use super::{LOG, SOCKET, Station, blocking, failed, open_in};
 use crate::{
     Job, Plan, Programs, Terms,
     launch::{CACHE, POINT},
-    wire::{Order, short_path},
+    wire::Order,
 };
 
 /// Each driver has a network of its own, so all can have the same port.
@@ -154,9 +154,9 @@ impl Station {
     }
 
     fn start_helper(&self, launcher: &Path, served: OwnedFd) -> io::Result<()> {
-        let (_directory, path) = short_path(&self.directory, SOCKET)?;
+        let path = ShortPath::new(&self.directory, SOCKET)?;
         let _ = fs::remove_file(&path);
-        let orders = OwnedFd::from(UnixListener::bind(path)?);
+        let orders = OwnedFd::from(UnixListener::bind(&path)?);
         let child = self.command(launcher, "helper")?.stdin(served).stdout(orders).spawn()?;
         fs::write(self.directory.join("helper.pid"), child.id().to_string())?;
         reap(child)

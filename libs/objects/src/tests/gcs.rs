@@ -5,7 +5,7 @@ use std::{net::SocketAddr, process::Stdio, time::Duration};
 use google_cloud_auth::credentials::anonymous;
 use tempfile::TempDir;
 use tokio::{
-    net::{TcpListener, TcpSocket, TcpStream},
+    net::{TcpSocket, TcpStream},
     process::Command,
 };
 
@@ -67,7 +67,8 @@ async fn a_wrong_key_a_missing_bucket_and_an_outage_are_told_apart() {
 
 #[tokio::test]
 async fn an_emulator_understands_writes_and_reads() {
-    let address = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap();
+    let port = berth_sys::port::Port::any().unwrap();
+    let address = port.address;
     let directory = TempDir::new().unwrap();
     let mut emulator = Command::new("gcp-storage-emulator")
         .args(["start", "--quiet", "--in-memory", "--host", "127.0.0.1"])

@@ -37,7 +37,9 @@ impl MountService for Mounts {
 
     async fn get_mount(&self, call: Call<api::GetMountRequest>) -> Reply<api::Mount> {
         let (tenant, call) = Tenant::of(call)?;
-        self.show(&tenant, self.named(&tenant, &call.name).await?).await
+        let details = self.details(&[self.named(&tenant, &call.name).await?.uid]).await?;
+        // Read again, so that it has the choice that came with any report in those.
+        reply(details.convert(&tenant, self.named(&tenant, &call.name).await?))
     }
 
     async fn list_mounts(

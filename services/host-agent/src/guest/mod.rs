@@ -5,9 +5,8 @@
 mod wire;
 
 use std::{
-    fs::{self, File},
-    io,
-    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    fs, io,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, Weak},
     time::Duration,
@@ -15,6 +14,7 @@ use std::{
 
 use berth_api::guest::v1::guest_service_client::GuestServiceClient;
 use berth_gvisor::HOST_SOCKET;
+use berth_sys::socket::ShortPath;
 use hyper_util::rt::TokioIo;
 use tokio::{net::UnixListener, sync::watch, time::timeout};
 use tonic::transport::{Channel, Uri};
@@ -93,9 +93,7 @@ impl Guest {
 }
 
 fn bind(contract: &Path) -> io::Result<Arc<UnixListener>> {
-    // A socket's path may have only 108 bytes.
-    let directory = File::open(contract)?;
-    let path = format!("/proc/self/fd/{}/{HOST_SOCKET}", directory.as_raw_fd());
+    let path = ShortPath::new(contract, HOST_SOCKET)?;
     // An earlier listener's, if there is one.
     fs::remove_file(&path).ok();
     let listener = UnixListener::bind(&path)?;

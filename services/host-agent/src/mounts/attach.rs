@@ -4,8 +4,8 @@
 use std::{fs, io, os::fd::OwnedFd, path::PathBuf, time::Duration};
 
 use berth_api::{
-    Fault, Reason, common::v1::Attachment, guest::v1::RemountRequest, limits::quote,
-    mesh::v1::MountClaim, name::Kind,
+    Fault, common::v1::Attachment, guest::v1::RemountRequest, limits::quote, mesh::v1::MountClaim,
+    name::Kind,
 };
 use berth_gvisor::Instance;
 use berth_mounts::Station;
@@ -75,10 +75,7 @@ impl Host {
                 self.renew(&mut state, &claim).await?;
                 self.serve(&served, &mut state, Some(&claim)).await?;
             }
-            if let Some((grant, _)) = state.grant.as_ref().filter(|(it, _)| !it.refusal.is_empty())
-            {
-                return Err(Reason::BucketDenied.because(&grant.refusal).into());
-            }
+            state.grant.iter().try_for_each(|(grant, _)| grant.check())?;
             let (copy, epoch) = self.copy_of(&served, &state).await?;
             drop(state);
             self.show(instance, mount, copy).await?;

@@ -8,7 +8,6 @@ use berth_service::uid::TenantUid;
 use futures::future::join_all;
 
 use super::{
-    POISON,
     attach::about,
     served::{Key, Served},
 };
@@ -29,9 +28,8 @@ impl Host {
     ) -> Result<(), Fault> {
         let flush = async |mount: &Attachment| {
             let key = Key::of(tenant, mount);
-            let served = self.mounts.served.lock().expect(POISON).get(&key).cloned();
             let unknown = |error: Error| vec![Unstored::now(error.to_string())];
-            let pending = match served {
+            let pending = match self.mounts.find(&key) {
                 Some(served) => self.await_uploads(&served).await.unwrap_or_else(unknown),
                 None => Vec::new(),
             };

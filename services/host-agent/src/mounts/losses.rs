@@ -10,6 +10,7 @@ use berth_mounts::Unstored;
 use berth_service::uid::TenantUid;
 
 use super::served::Key;
+use crate::disk;
 
 /// For each mount, the latest.
 const KEPT: usize = 100;
@@ -22,7 +23,7 @@ impl Losses {
     }
 
     pub fn of(&self, key: &Key) -> Vec<Unstored> {
-        serde_json::from_slice(&fs::read(self.file(key)).unwrap_or_default()).unwrap_or_default()
+        disk::load(&self.file(key)).unwrap_or_default()
     }
 
     /// The caller has the lock of the mount's station.
@@ -30,13 +31,9 @@ impl Losses {
         if more.is_empty() {
             return Ok(());
         }
-        let (all, file) = ([self.of(key), more].concat(), self.file(key));
+        let all = [self.of(key), more].concat();
         fs::create_dir_all(self.0.join(key.tenant.to_string()))?;
-        fs::write(
-            file.with_extension("partial"),
-            serde_json::to_vec(&all[all.len().saturating_sub(KEPT)..])?,
-        )?;
-        fs::rename(file.with_extension("partial"), file)
+        disk::save(&self.file(key), &all[all.len().saturating_sub(KEPT)..])
     }
 
     pub fn forget(&self, tenant: TenantUid) -> io::Result<()> {

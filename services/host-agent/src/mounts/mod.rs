@@ -64,8 +64,8 @@ pub struct MountOptions {
 }
 
 fn parse_driver(text: &str) -> Result<MountDriver, &'static str> {
-    let named = |driver: &MountDriver| driver.to_string().eq_ignore_ascii_case(text.trim());
-    DRIVERS.into_iter().find(named).ok_or("the drivers are s3files, gcsfuse, rclone, s3fs and pin")
+    MountDriver::named(text, &DRIVERS)
+        .ok_or("the drivers are s3files, gcsfuse, rclone, s3fs and pin")
 }
 
 pub struct Mounts {
@@ -100,6 +100,10 @@ impl Mounts {
             served: Mutex::default(),
             trials: Shared::default(),
         })
+    }
+
+    fn find(&self, key: &Key) -> Option<Arc<Served>> {
+        self.served.lock().expect(POISON).get(key).cloned()
     }
 
     fn all(&self) -> Vec<Arc<Served>> {

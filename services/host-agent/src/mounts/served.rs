@@ -27,7 +27,7 @@ use tokio::{
 use uuid::Uuid;
 
 use super::POISON;
-use crate::{error::Result, host::Host};
+use crate::{disk, error::Result, host::Host};
 
 const FILE: &str = "station.v1.json";
 const GRANT_WAIT: Duration = Duration::from_secs(8);
@@ -66,14 +66,12 @@ impl Record {
     }
 
     pub fn load(station: &Station) -> Option<Self> {
-        serde_json::from_slice(&fs::read(station.directory.join(FILE)).ok()?).ok()
+        disk::load(&station.directory.join(FILE))
     }
 
     fn save(&self, station: &Station) -> io::Result<()> {
-        let partial = station.directory.join("station.partial");
         fs::create_dir_all(&station.directory)?;
-        fs::write(&partial, serde_json::to_vec(self)?)?;
-        fs::rename(partial, station.directory.join(FILE))
+        disk::save(&station.directory.join(FILE), self)
     }
 
     fn driver(&self) -> MountDriver {
@@ -178,10 +176,7 @@ impl Host {
 
     /// Asks for a grant, and says how the station is doing.
     pub(super) async fn renew(&self, state: &mut State, claim: &MountClaim) -> Result<(), Fault> {
-        let drivers = match state.record.epoch {
-            Some(_) => vec![state.record.driver],
-            None => self.mounts.programs.kinds(),
-        };
+        let drivers = self.mounts.programs.kinds();
         let request =
             RenewMountRequest { claim: Some(claim.clone()), drivers, health: state.health() };
         let late =
@@ -231,9 +226,8 @@ impl Host {
         claim: Option<&MountClaim>,
     ) -> Result<()> {
         let (station, record, pin) = (&served.station, &mut state.record, &served.key.pin);
-        if !terms.grant.refusal.is_empty() {
-            return Err(Reason::BucketDenied.because(&terms.grant.refusal).into());
-        } else if record.epoch.is_none() {
+        terms.grant.check()?;
+        if record.epoch.is_none() {
             let Choice { driver, reason } = terms.grant.choice.clone().unwrap_or_default();
             (record.driver, record.reason, record.writable) =
                 (driver, reason, terms.grant.writable);

@@ -1,13 +1,13 @@
 //! Naming the object that keeps saved memory from loading. runsc says only that some file is missing,
 //! so a save notes which were open.
 
-use std::{fs, io, path::Path};
+use std::{io, path::Path};
 
 use berth_api::limits::quote;
 use berth_gvisor::Instance;
 
-use super::{POISON, served::Key};
-use crate::{host::Host, sandbox::Launch};
+use super::served::Key;
+use crate::{disk, host::Host, sandbox::Launch};
 
 const FILE: &str = "open-data.v1.json";
 
@@ -16,16 +16,15 @@ pub fn note_open_files(instance: &Instance, image: &Path) -> io::Result<()> {
     let open = Vec::from_iter(
         instance.open_data().iter().filter_map(|path| path.to_str().map(String::from)),
     );
-    if open.is_empty() { Ok(()) } else { fs::write(image.join(FILE), serde_json::to_vec(&open)?) }
+    if open.is_empty() { Ok(()) } else { disk::save(&image.join(FILE), open) }
 }
 
 impl Host {
     /// Says which of the files that `image` had open has gone, if one has.
     pub async fn vanished(&self, launch: &Launch, image: &Path) -> Option<String> {
-        let open: Vec<String> = serde_json::from_slice(&fs::read(image.join(FILE)).ok()?).ok()?;
+        let open: Vec<String> = disk::load(&image.join(FILE))?;
         for mount in &launch.machine.mounts {
-            let key = Key::of(launch.identity.tenant, mount);
-            let served = self.mounts.served.lock().expect(POISON).get(&key).cloned()?;
+            let served = self.mounts.find(&Key::of(launch.identity.tenant, mount))?;
             let below = |path: &String| {
                 Some(path.strip_prefix(&mount.mount_id)?.strip_prefix('/')?.to_owned())
             };

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Launch;
+use crate::disk::replace;
 
 const CONTRACT: &str = "contract.json";
 const AUTHORITY: &str = "ca.pem";
@@ -139,14 +140,4 @@ fn pem(certificate: &[u8]) -> String {
     }
     let lines = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n");
     format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", String::from_iter(lines))
-}
-
-/// A reader finds the old content or the new, whole.
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    if fs::read(path).is_ok_and(|old| old == content) {
-        return Ok(());
-    }
-    let partial = path.with_file_name(".partial");
-    fs::write(&partial, content)?;
-    fs::rename(partial, path)
 }

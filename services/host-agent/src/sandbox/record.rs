@@ -1,7 +1,7 @@
 //! What the next agent must know to adopt a run. It is written once the guest answers, and an
 //! instance without one is never adopted. Fields are added, with defaults, and never changed.
 
-use std::{fs, io, time::Duration};
+use std::{io, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::common::v1::Machine;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Launch, Spare};
+use crate::disk;
 
 const FILE: &str = "run.v1.json";
 
@@ -99,13 +100,11 @@ impl Record {
     }
 
     pub fn load(instance: &Instance) -> Option<Self> {
-        serde_json::from_slice(&fs::read(instance.directory.join(FILE)).ok()?).ok()
+        disk::load(&instance.directory.join(FILE))
     }
 
     pub fn save(&self, instance: &Instance) -> io::Result<()> {
-        let partial = instance.directory.join("run.partial");
-        fs::write(&partial, serde_json::to_vec(self)?)?;
-        fs::rename(partial, instance.directory.join(FILE))
+        disk::save(&instance.directory.join(FILE), self)
     }
 }
 

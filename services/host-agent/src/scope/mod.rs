@@ -34,7 +34,7 @@ impl Host {
     pub fn workspace_for(&self, instance: &Instance, tree: Tree, scope: &Scope) -> Result<OwnedFd> {
         let tree = self.pool.path(tree);
         if !needs_filter(scope) {
-            return Ok(berth_gvisor::detached(&tree)?);
+            return Ok(berth_sys::mount::detached(&tree)?);
         }
         Filter::start(&self.scope_filter, &instance.directory, &tree, scope)
             .map_err(|error| Error::Start(error.to_string()))

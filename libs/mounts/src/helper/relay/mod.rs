@@ -95,7 +95,7 @@ impl Relay {
         if let Some(source) = &passed.source {
             self.writes.copying(source, &key);
         }
-        let (answer, failure) = match self.send(head.method, passed, body).await {
+        let (mut answer, failure) = match self.send(head.method.clone(), passed, body).await {
             Ok((response, failure)) => (Ok(response), failure),
             Err((status, failure)) => (Err(status), Some(failure)),
         };
@@ -104,6 +104,11 @@ impl Relay {
         } else if matters && reads {
             let status = answer.as_ref().map_or_else(|status| *status, Response::status);
             self.writes.read(&key, failure.as_deref().filter(|_| is_trouble(status)));
+        }
+        // s3fs shows an object as an empty file if it is forbidden to ask about it.
+        let status = answer.as_mut().map_or_else(|status| status, Response::status_mut);
+        if head.method == Method::HEAD && *status == StatusCode::FORBIDDEN {
+            *status = StatusCode::UNAUTHORIZED;
         }
         answer
     }
