@@ -8,6 +8,7 @@ use std::{
 use berth_api::{
     Fault, Reason,
     scheduler::v1::{CreateSandboxRequest, Sandbox, sandbox::State},
+    volume::v1::Volume,
 };
 use bytes::Bytes;
 use http_body_util::Full;
@@ -142,6 +143,10 @@ async fn a_call_is_answered_by_its_deadline_and_a_shutdown_lets_one_finish() {
     let mesh = Mesh::with(&[("BERTH_SHUTDOWN_GRACE", "50s"), ("BERTH_HOST_LEASE", "2m")]);
     let tenant = Tenant::on(&mesh).await;
     let state = async |id| tenant.get_sandbox(id).await.map(|sandbox| sandbox.state());
+    // To make a volume, its service would ask the scheduler, which by then takes no new calls.
+    tenant.create_volume("made", Volume::default()).await.unwrap();
+    let mut patient = create("patient");
+    patient.get_mut().sandbox.as_mut().unwrap().volume = "made".into();
     tenant.mesh.signal("host-1", Signal::STOP);
     // Plain HTTP/2, since a gRPC client has a timer of its own that might answer first.
     let message = create("late").into_inner().encode_to_vec();
@@ -166,7 +171,7 @@ async fn a_call_is_answered_by_its_deadline_and_a_shutdown_lets_one_finish() {
         tenant.mesh.signal("host-1", Signal::CONT);
     };
     let mut sandboxes = tenant.raw().sandboxes();
-    tokio::join!(sandboxes.create_sandbox(create("patient")), shut_down).0.unwrap();
+    tokio::join!(sandboxes.create_sandbox(patient), shut_down).0.unwrap();
     eventually("the late call has finished too", async || {
         state("late").await == Ok(State::Running)
     })
