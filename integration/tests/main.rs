@@ -6,6 +6,7 @@ mod cli;
 mod compose;
 mod crashes;
 mod dev;
+mod diff;
 mod durable;
 mod egress;
 mod events;

@@ -22,7 +22,8 @@ use berth_api::{
         host_service_client::HostServiceClient, sandbox_service_client::SandboxServiceClient,
     },
     snapshot::v1::{
-        image_service_client::ImageServiceClient, snapshot_service_client::SnapshotServiceClient,
+        diff_service_client::DiffServiceClient, image_service_client::ImageServiceClient,
+        snapshot_service_client::SnapshotServiceClient,
         storage_service_client::StorageServiceClient,
     },
     volume::v1::volume_service_client::VolumeServiceClient,
@@ -194,6 +195,7 @@ macro_rules! services {
 
 services! {
     audit: AuditServiceClient,
+    diffs: DiffServiceClient,
     files: FileServiceClient,
     hosts: HostServiceClient,
     images: ImageServiceClient,

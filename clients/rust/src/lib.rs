@@ -24,6 +24,7 @@ mod admin;
 mod audit;
 mod call;
 mod client;
+mod diff;
 mod download;
 mod execution;
 mod files;
@@ -58,7 +59,7 @@ pub use berth_api::{
     policy::v1::{AuditEvent, CheckPolicyRequest, Key, Policy, Preview, Secret, Tenant},
     process::v1::{Command, Exit, Output, Process, TerminalSize},
     scheduler::v1::{ForkSandboxRequest, Host, Sandbox, SandboxEvent, SandboxMount},
-    snapshot::v1::{Image, RegistrySource, Snapshot},
+    snapshot::v1::{Change, DiffRequest, DiffResponse, Image, RegistrySource, Snapshot},
     volume::v1::Volume,
 };
 

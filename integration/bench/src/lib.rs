@@ -7,6 +7,7 @@
 
 mod copy;
 mod dependencies;
+mod diff;
 mod direct;
 mod durable;
 mod egress;
@@ -60,7 +61,7 @@ const SEALED_WARM: Setup = Setup { spares: 1, ..SEALED };
 
 /// Neighbours with the same set-up share a mesh, unless it is a region, whose hosts they change,
 /// or sealed.
-const BENCHMARKS: [(&str, Setup, Benchmark); 37] = [
+const BENCHMARKS: [(&str, Setup, Benchmark); 38] = [
     ("create", COLD, |rig| sandbox::create_cold(rig).boxed_local()),
     ("paused-memory", COLD, |rig| pause::thousand(rig).boxed_local()),
     ("fork-small", WARM, |rig| fork::small(rig).boxed_local()),
@@ -96,6 +97,7 @@ const BENCHMARKS: [(&str, Setup, Benchmark); 37] = [
     ("upload", REGION, |rig| durable::upload(rig).boxed_local()),
     ("restore", REGION, |rig| durable::restore(rig).boxed_local()),
     ("upload-changed", REGION, |rig| durable::upload_changed(rig).boxed_local()),
+    ("diff", REGION, |rig| diff::five_files(rig).boxed_local()),
     ("move", REGION, |rig| moving::drain(rig).boxed_local()),
     ("placement", REGION, |rig| placement::thousand(rig).boxed_local()),
     ("durable-memory", REGION, |rig| memory::transfers(rig).boxed_local()),

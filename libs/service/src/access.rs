@@ -110,6 +110,7 @@ const TRANSFERS: &[&str] = &[
     "CreateSnapshot", "TakePoint", "LocateFiles", "AdoptVolume", "RelocateVolume", "FlushHost",
     "DrainVolumes", "DrainHost", "CollectGarbage", "Scrub", "RewrapKeys", "DestroyTenant",
     "StopSandbox", "PauseSandbox", "CreateMount", "RepinMount", "VerifyMount", "DiffMount",
+    "Diff",
 ];
 
 #[rustfmt::skip]
@@ -188,6 +189,7 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
     ("berth.snapshot.v1.SnapshotService", Some(Route::Snapshot), Access::Tenant,
         &["CreateSnapshot", "GetSnapshot", "ListSnapshots", "DeleteSnapshot", "ExportSnapshot",
           "WaitSnapshot", "ReadSnapshotFile", "ListSnapshotDirectory"]),
+    ("berth.snapshot.v1.DiffService", Some(Route::Snapshot), Access::Tenant, &["Diff"]),
     ("berth.snapshot.v1.StorageService", Some(Route::Snapshot), Access::Admin,
         &["CollectGarbage", "Scrub", "RewrapKeys"]),
     ("berth.snapshot.v1.ImageService", Some(Route::Snapshot), Access::Tenant,

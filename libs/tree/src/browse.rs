@@ -45,11 +45,11 @@ pub struct Entry {
     pub xattrs: Vec<(Vec<u8>, Vec<u8>)>,
     /// For an inode with several names, the path of the first in the tree; otherwise empty.
     pub link: Vec<u8>,
-    body: Body,
+    pub(crate) body: Body,
 }
 
 impl Entry {
-    fn new(Item { name, inode: Inode { meta, link, body } }: Item) -> Self {
+    pub(crate) fn new(Item { name, inode: Inode { meta, link, body } }: Item) -> Self {
         let (kind, size, target) = match &body {
             Body::File(content) => (Kind::File, content.size, Vec::new()),
             Body::Directory(_) => (Kind::Directory, 0, Vec::new()),
@@ -122,6 +122,17 @@ impl Archive {
     }
 }
 
+impl Reader {
+    /// The first chunk that ends after `offset`.
+    pub async fn extent_after(&self, extents: &mut Extents, offset: u64) -> Result<Option<Extent>> {
+        loop {
+            extents.seek(offset);
+            let Some(node) = extents.wanted() else { return Ok(extents.peek()) };
+            extents.fill(self.node(node).await?)?;
+        }
+    }
+}
+
 struct Reading {
     reader: Reader,
     extents: Extents,
@@ -160,14 +171,8 @@ impl Reading {
     async fn fetch(&mut self) -> Result<()> {
         let (mut extents, mut bytes) = (Vec::new(), 0);
         while bytes < WINDOW_BYTES && extents.len() < WINDOW_CHUNKS {
-            self.extents.seek(self.left.start);
-            if let Some(node) = self.extents.wanted() {
-                self.extents.fill(self.reader.node(node).await?)?;
-                continue;
-            }
-            let Some(extent) = self.extents.peek().filter(|e| e.start < self.left.end) else {
-                break;
-            };
+            let next = self.reader.extent_after(&mut self.extents, self.left.start).await?;
+            let Some(extent) = next.filter(|extent| extent.start < self.left.end) else { break };
             bytes += extent.length();
             extents.extend(self.extents.pop());
         }

@@ -8,6 +8,7 @@ mod browse;
 mod bucket;
 mod changes;
 mod collect;
+mod compare;
 mod cursor;
 mod error;
 mod index;
@@ -43,6 +44,7 @@ pub use crate::{
     bucket::Bucket,
     changes::Changes,
     collect::{Collected, Packs},
+    compare::{Difference, Selection},
     error::{Error, Result},
     index::Index,
     progress::Progress,

@@ -68,6 +68,45 @@ impl Listing {
     }
 }
 
+/// Two versions of a directory, stepped through together.
+pub struct Listings {
+    pub old: Listing,
+    pub new: Listing,
+}
+
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+pub enum Next {
+    /// One of the listings wants a node, or both do.
+    Fill,
+    /// What the old and the new have under one name.
+    Name(Option<Item>, Option<Item>),
+    End,
+}
+
+impl Listings {
+    pub fn new(old: Option<Ref>, new: Option<Ref>) -> Self {
+        Self { old: Listing::new(old), new: Listing::new(new) }
+    }
+
+    /// Passes over the nodes that both have.
+    pub fn step(&mut self) -> Next {
+        let Self { old, new } = self;
+        while old.wanted().zip(new.wanted()).is_some_and(|(old, new)| old.id == new.id) {
+            old.skip();
+            new.skip();
+        }
+        if old.wanted().or(new.wanted()).is_some() {
+            return Next::Fill;
+        }
+        let next = new.items.front().map(|item| &item.name);
+        let was = old.items.pop_front_if(|was| next.is_none_or(|next| was.name <= *next));
+        match new.items.pop_front_if(|is| was.as_ref().is_none_or(|was| was.name == is.name)) {
+            None if was.is_none() => Next::End,
+            is => Next::Name(was, is),
+        }
+    }
+}
+
 /// A chunk at its place in a file.
 #[derive(Clone, Copy, Debug)]
 pub struct Extent {

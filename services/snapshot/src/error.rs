@@ -6,6 +6,10 @@ pub enum Refusal {
     Collected,
     #[error("a tenant may import {0} images at once; wait for one to finish")]
     TooManyImports(usize),
+    #[error("a tenant may have {0} diffs open at once; read or close one")]
+    TooManyDiffs(usize),
+    #[error("one side was deleted or changed during the diff, and its old files were collected")]
+    DiffOvertaken,
     #[error("the snapshot service is busy with other imports")]
     Busy,
     #[error("the mesh has no object store: set BERTH_OBJECT_STORE")]
@@ -35,7 +39,8 @@ impl From<Refusal> for berth_store::Error {
             | Refusal::VolumeGone
             | Refusal::TenantDestroyed
             | Refusal::UnknownTenant => Reason::NotFound,
-            Refusal::TooManyImports(_) => Reason::LimitExceeded,
+            Refusal::TooManyImports(_) | Refusal::TooManyDiffs(_) => Reason::LimitExceeded,
+            Refusal::DiffOvertaken => Reason::Conflict,
             Refusal::Busy | Refusal::UploadStopped | Refusal::Changing | Refusal::Destroying => {
                 Reason::Unavailable
             }

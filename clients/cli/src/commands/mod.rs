@@ -4,6 +4,7 @@ mod audit;
 mod bench;
 mod cp;
 mod dev;
+mod diff;
 mod exec;
 mod file;
 mod fork;
@@ -65,6 +66,8 @@ pub enum Command {
     Fork(fork::Fork),
     /// Puts a sandbox back as a snapshot has it
     Restore(fork::Restore),
+    /// Shows what differs between two workspaces, as a patch
+    Diff(diff::Diff),
     /// Draws what was forked from what
     Tree(tree::Tree),
     /// Buckets that sandboxes see as directories, live or pinned
@@ -132,6 +135,7 @@ impl Command {
             Self::Snapshot(command) => command.run(context).await,
             Self::Fork(command) => command.run(context).await,
             Self::Restore(command) => command.run(context).await,
+            Self::Diff(command) => command.run(context).await,
             Self::Tree(command) => command.run(context).await,
             Self::Secret(command) => command.run(context).await,
             Self::Audit(command) => command.run(context).await,

@@ -10,7 +10,7 @@ use crate::{
     Error, Result, Root,
     blob::Ref,
     inode::{Body, Chunks, Content, DEPTH, Inode, Meta, join},
-    listing::{Extent, Extents, Listing},
+    listing::{Extent, Extents, Listing, Listings, Next},
     node::Item,
     pack::Sealed,
     threads::{Remote, Task},
@@ -92,25 +92,13 @@ impl<'a> Planner<'a> {
         if depth > DEPTH {
             return Err(Error::Limit(format!("directories are nested over {DEPTH} deep")));
         }
-        let (mut new, mut old) = (Listing::new(new), Listing::new(old));
+        let mut both = Listings::new(old, new);
         loop {
-            match (new.wanted(), old.wanted()) {
-                (Some(a), Some(b)) if a.id == b.id => {
-                    new.skip();
-                    old.skip();
-                }
-                (None, None) => {
-                    let next = new.items.front().map(|item| &item.name);
-                    let gone = |item: &mut Item| next.is_none_or(|next| item.name < *next);
-                    if let Some(gone) = old.items.pop_front_if(gone) {
-                        self.push(Step::Remove(gone.name), 0)?;
-                        continue;
-                    }
-                    let Some(item) = new.items.pop_front() else { return Ok(()) };
-                    let was = old.items.pop_front_if(|old| old.name == item.name);
-                    self.item(item, was.map(|was| was.inode), depth)?;
-                }
-                _ => self.fill(&mut new).and_then(|()| self.fill(&mut old))?,
+            match both.step() {
+                Next::Fill => self.fill(&mut both.new).and_then(|()| self.fill(&mut both.old))?,
+                Next::Name(was, Some(item)) => self.item(item, was.map(|was| was.inode), depth)?,
+                Next::Name(Some(gone), None) => self.push(Step::Remove(gone.name), 0)?,
+                _ => return Ok(()),
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Tests on real directories and the directory store. They set owners, so they need root.
 
 mod collection;
+mod comparison;
 mod damage;
 mod edits;
 mod fidelity;

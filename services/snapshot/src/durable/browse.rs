@@ -42,6 +42,11 @@ impl<'a> Path<'a> {
         Ok(Self(names))
     }
 
+    /// Relative to /workspace, if it is in there.
+    pub fn in_workspace(&self) -> Option<Vec<u8>> {
+        Some(self.0.strip_prefix(&[WORKSPACE])?.join(&b'/'))
+    }
+
     fn absolute(&self, child: Option<&[u8]>) -> Vec<u8> {
         let names: Vec<_> = self.0.iter().copied().chain(child).collect();
         [&b"/"[..], &names.join(&b'/')].concat()
@@ -96,11 +101,7 @@ impl Snapshots {
             _ => return Err(path.refuse(Errno::INVAL, Some("not a regular file")).into()),
         }
         let range = offset.min(file.size)..offset.saturating_add(limit).min(file.size);
-        let chunks = |mut data: Bytes| {
-            stream::iter(std::iter::from_fn(move || {
-                (!data.is_empty()).then(|| Ok(data.split_to(data.len().min(CHUNK_BYTES))))
-            }))
-        };
+        let chunks = |data| stream::iter(chunks(data).map(Ok));
         Ok(archive.read(&file, range).map_err(fault).map_ok(chunks).try_flatten().boxed())
     }
 
@@ -122,7 +123,7 @@ impl Snapshots {
             if page.len() == size || bytes > MESSAGE_BYTES / 2 {
                 return Ok((page, last));
             }
-            let info = describe(path, &entry);
+            let info = describe(path.absolute(Some(&entry.name)), &entry);
             bytes += info.encoded_len();
             page.push(info);
             last = Some(entry.name);
@@ -131,7 +132,13 @@ impl Snapshots {
     }
 }
 
-fn describe(directory: &Path, entry: &Entry) -> FileInfo {
+pub fn chunks(mut data: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || {
+        (!data.is_empty()).then(|| data.split_to(data.len().min(CHUNK_BYTES)))
+    })
+}
+
+pub fn describe(path: Vec<u8>, entry: &Entry) -> FileInfo {
     let kind = match entry.kind {
         Kind::File => file_info::Kind::File,
         Kind::Directory => file_info::Kind::Directory,
@@ -139,7 +146,7 @@ fn describe(directory: &Path, entry: &Entry) -> FileInfo {
         Kind::Other => file_info::Kind::Other,
     };
     FileInfo {
-        path: directory.absolute(Some(&entry.name)).into(),
+        path: path.into(),
         kind: kind.into(),
         size_bytes: entry.size,
         mode: entry.mode & 0o7777,

@@ -7,9 +7,11 @@
 
 pub mod browse;
 mod collect;
+pub mod diff;
 mod head;
 mod keys;
 mod locate;
+mod patch;
 mod point;
 mod queue;
 mod record;
@@ -49,6 +51,8 @@ pub struct Durable {
     points: Shared<VolumeUid, Mutex<()>>,
     destroying: Shared<TenantUid, Mutex<()>>,
     chores: Semaphore,
+    diffs: Shared<TenantUid, Semaphore>,
+    patches: Slots,
     entrusted: Cache<(TenantUid, String), ()>,
 }
 
@@ -66,6 +70,8 @@ impl Durable {
             points: Shared::default(),
             destroying: Shared::default(),
             chores: Semaphore::new(CHORES_PER_REPLICA),
+            diffs: Shared::default(),
+            patches: Slots::with_share(patch::PER_REPLICA, patch::PER_TENANT),
             entrusted: Cache::builder().time_to_live(locate::ENTRUSTED_FOR).build(),
         })))
     }

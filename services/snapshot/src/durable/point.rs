@@ -5,7 +5,6 @@
 
 use berth_api::{
     Reason,
-    common::v1::DurablePoint,
     mesh::v1::{
         DescribeSandboxRequest, EnsurePointRequest, EnsureSnapshotRequest, InspectVolumeRequest,
         Source,
@@ -23,7 +22,8 @@ use crate::{
     Snapshots,
     error::Refusal,
     store::{
-        heads, release,
+        heads::{self, Head},
+        release,
         stored::{self, Stored},
         tenants,
     },
@@ -40,7 +40,7 @@ impl Snapshots {
         volume: VolumeUid,
         host: &str,
         source: Option<Source>,
-    ) -> Result<DurablePoint> {
+    ) -> Result<Head> {
         let (durable, exact) = (self.durable()?, source.is_some());
         // Before any turn is taken: this may wait for a move, which takes a point of its own.
         let source = match source {
@@ -61,7 +61,7 @@ impl Snapshots {
             transaction.commit().await?;
             let head = head.filter(|_| admitted).ok_or(Refusal::VolumeGone)?;
             if head.stored.uid == point.uid || stands_for(&head.stored, &point, exact) {
-                return Ok(head.point());
+                return Ok(head);
             }
         }
         Err(Refusal::Changing.into())

@@ -81,7 +81,7 @@ impl SnapshotMeshService for Snapshots {
         let call = call.into_inner();
         let (tenant, volume) =
             (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
-        reply(self.take_point(tenant, volume, &call.host, call.source).await?)
+        reply(self.take_point(tenant, volume, &call.host, call.source).await?.point())
     }
 
     async fn describe_heads(

@@ -1,4 +1,5 @@
 pub mod convert;
+mod diff;
 mod images;
 mod mesh;
 mod snapshots;
@@ -7,6 +8,7 @@ mod storage;
 use berth_api::{
     mesh::v1::snapshot_mesh_service_server::{self, SnapshotMeshServiceServer},
     snapshot::v1::{
+        diff_service_server::{self, DiffServiceServer},
         image_service_server::{self, ImageServiceServer},
         snapshot_service_server::{self, SnapshotServiceServer},
         storage_service_server::{self, StorageServiceServer},
@@ -18,6 +20,7 @@ use crate::Snapshots;
 
 pub const SERVICES: &[&str] = &[
     snapshot_service_server::SERVICE_NAME,
+    diff_service_server::SERVICE_NAME,
     image_service_server::SERVICE_NAME,
     storage_service_server::SERVICE_NAME,
     snapshot_mesh_service_server::SERVICE_NAME,
@@ -25,6 +28,7 @@ pub const SERVICES: &[&str] = &[
 
 pub fn routes(snapshots: Snapshots) -> Routes {
     Routes::new(SnapshotServiceServer::new(snapshots.clone()))
+        .add_service(DiffServiceServer::new(snapshots.clone()))
         .add_service(ImageServiceServer::new(snapshots.clone()))
         .add_service(StorageServiceServer::new(snapshots.clone()))
         .add_service(SnapshotMeshServiceServer::new(snapshots))
