@@ -60,7 +60,7 @@ impl Subject {
 
     async fn bare(&self, rig: &Rig) -> Result<Duration> {
         let mut diff = Command::new("diff");
-        diff.arg("-rq").arg(rig.tree("snapshots", &self.start.uid)).arg(&self.tree);
+        diff.arg("-rq").arg(rig.tree("saved-volumes", &self.start.uid)).arg(&self.tree);
         let (time, output) = timed(diff.process_group(0).kill_on_drop(true).output()).await?;
         ensure!(output.stdout.split_inclusive(|&it| it == b'\n').count() == 5, "{output:?}");
         Ok(time)

@@ -7,7 +7,7 @@ use crate::{context::Context, output, signals::Signals};
 
 #[derive(Args)]
 pub struct Bench {
-    /// The ones to run; without any, all but paused-memory and durable-memory
+    /// The ones to run; without any, all but paused-memory, durable-memory and the two mount-small
     #[arg(value_name = "NAME", value_parser = PossibleValuesParser::new(berth_bench::names()))]
     names: Vec<String>,
     /// Where to make the mesh's temporary directory, which needs 10 GiB of disk, or 60 for durable-memory
