@@ -25,7 +25,7 @@ const READ_ONLY: &[&str] = &[
     "WaitVolume", "ExportVolume", "GetSnapshot", "ListSnapshots", "WaitSnapshot", "ExportSnapshot",
     "GetImage", "ListImages", "WaitImage", "GetProcess", "ListProcesses", "ReadFile", "StatFile",
     "ListDirectory", "WatchFiles", "ReadTree", "ReadSnapshotFile", "ListSnapshotDirectory",
-    "GetMount", "ListMounts", "ListPins", "VerifyMount", "DiffMount", "Diff",
+    "GetMount", "ListMounts", "ListPins", "VerifyMount", "DiffMount", "Diff", "Lint",
 ];
 
 #[rustfmt::skip]

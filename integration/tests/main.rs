@@ -19,6 +19,7 @@ mod hosts;
 mod images;
 mod keys;
 mod lifecycle;
+mod lint;
 mod manual;
 mod memory;
 mod model;

@@ -23,7 +23,7 @@ use berth_api::{
     },
     snapshot::v1::{
         diff_service_client::DiffServiceClient, image_service_client::ImageServiceClient,
-        snapshot_service_client::SnapshotServiceClient,
+        lint_service_client::LintServiceClient, snapshot_service_client::SnapshotServiceClient,
         storage_service_client::StorageServiceClient,
     },
     volume::v1::volume_service_client::VolumeServiceClient,
@@ -200,6 +200,7 @@ services! {
     hosts: HostServiceClient,
     images: ImageServiceClient,
     keys: KeyServiceClient,
+    lints: LintServiceClient,
     mounts: MountServiceClient,
     policies: PolicyServiceClient,
     ports: PortServiceClient,

@@ -30,6 +30,7 @@ mod execution;
 mod files;
 mod images;
 mod input;
+mod lint;
 mod local;
 mod mounts;
 mod policies;
@@ -59,7 +60,10 @@ pub use berth_api::{
     policy::v1::{AuditEvent, CheckPolicyRequest, Key, Policy, Preview, Secret, Tenant},
     process::v1::{Command, Exit, Output, Process, TerminalSize},
     scheduler::v1::{ForkSandboxRequest, Host, Sandbox, SandboxEvent, SandboxMount},
-    snapshot::v1::{Change, DiffRequest, DiffResponse, Image, RegistrySource, Snapshot},
+    snapshot::v1::{
+        Change, DiffRequest, DiffResponse, Finding, Image, LintRequest, LintResponse, LintSummary,
+        RegistrySource, Snapshot,
+    },
     volume::v1::Volume,
 };
 

@@ -74,6 +74,7 @@ async fn a_mesh_with_no_store_works_and_never_claims_that_anything_is_durable() 
     refused(tenant.wait_snapshot_durable("saved").await, Reason::NotDurable, "");
     refused(tenant.read_back("saved", "file").await, Reason::NotDurable, "");
     refused(tenant.diff("saved", "box").await.map(drop), Reason::NotDurable, "");
+    refused(tenant.lint("box").await.map(drop), Reason::NotDurable, "");
     refused(tenant.stop_sandbox_durably("box").await, Reason::NotDurable, "");
     assert_eq!(tenant.point_of("box").await, None);
 

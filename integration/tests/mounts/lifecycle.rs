@@ -1,6 +1,8 @@
 //! Mounts through pauses, forks, restores and moves.
 
-use berth_api::{Reason, mount::v1::mount::Pinning, scheduler::v1::Part};
+use berth_api::{
+    Reason, mount::v1::mount::Pinning, scheduler::v1::Part, snapshot::v1::finding::Problem,
+};
 use berth_client::{ForkSandboxRequest, MountDriver, Sandbox, SandboxMount};
 
 use super::{Owner, SETTINGS, Store, for_each_driver};
@@ -158,4 +160,13 @@ async fn a_sandbox_moves_with_its_mounts_to_a_host_that_has_their_drivers() {
     assert_eq!(shell.ask("read -r line <&7; echo $line; echo after >&8").await, "2");
     owner.stop_sandbox("box").await.unwrap();
     assert_eq!(owner.get("log").await.as_deref(), Some("before\nafter\n"));
+}
+
+#[tokio::test]
+async fn a_link_into_a_mount_is_no_finding() {
+    let owner = Owner::new(true).await;
+    owner.put("keep", "kept").await;
+    owner.mounted(owner.pinned(Pinning::Versions)).await;
+    owner.sh("box", "ln -s /data/keep in; ln -s /database out; echo done > PROGRESS.md").await;
+    assert_eq!(owner.findings("box").await.0, [(Problem::OutsideLink, "out".into())]);
 }

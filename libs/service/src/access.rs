@@ -110,7 +110,7 @@ const TRANSFERS: &[&str] = &[
     "CreateSnapshot", "TakePoint", "LocateFiles", "AdoptVolume", "RelocateVolume", "FlushHost",
     "DrainVolumes", "DrainHost", "CollectGarbage", "Scrub", "RewrapKeys", "DestroyTenant",
     "StopSandbox", "PauseSandbox", "CreateMount", "RepinMount", "VerifyMount", "DiffMount",
-    "Diff",
+    "Diff", "Lint",
 ];
 
 #[rustfmt::skip]
@@ -152,7 +152,7 @@ const SWEEPS: &[&str] = &[
 
 /// The methods that only read begin with one of these.
 const READING: &[&str] =
-    &["Check", "Diff", "Export", "Get", "List", "Read", "Stat", "Verify", "Wait", "Watch"];
+    &["Check", "Diff", "Export", "Get", "Lint", "List", "Read", "Stat", "Verify", "Wait", "Watch"];
 
 /// Besides those that go to the sandbox itself.
 const FOR_ONE_SANDBOX: &[&str] =
@@ -190,6 +190,7 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
         &["CreateSnapshot", "GetSnapshot", "ListSnapshots", "DeleteSnapshot", "ExportSnapshot",
           "WaitSnapshot", "ReadSnapshotFile", "ListSnapshotDirectory"]),
     ("berth.snapshot.v1.DiffService", Some(Route::Snapshot), Access::Tenant, &["Diff"]),
+    ("berth.snapshot.v1.LintService", Some(Route::Snapshot), Access::Tenant, &["Lint"]),
     ("berth.snapshot.v1.StorageService", Some(Route::Snapshot), Access::Admin,
         &["CollectGarbage", "Scrub", "RewrapKeys"]),
     ("berth.snapshot.v1.ImageService", Some(Route::Snapshot), Access::Tenant,
@@ -225,7 +226,8 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
         &["EnsureTenant", "RemoveTenant", "UnpackImage", "EnsureVolume", "ResizeVolume",
           "MeasureVolume", "EnsureSnapshot", "ExportFiles", "RemoveFiles", "EnsureRunning",
           "EnsureStopped", "EnsureMemorySnapshot", "EnsurePaused", "EnsureRevived", "MarkSandbox",
-          "EnsurePoint", "UploadFiles", "AdoptVolume", "DisownVolume", "TryMount", "FlushMounts"]),
+          "EnsurePoint", "UploadFiles", "AdoptVolume", "DisownVolume", "TryMount", "FlushMounts",
+          "ListScratch"]),
 ];
 
 static METHODS: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {

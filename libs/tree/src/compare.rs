@@ -3,7 +3,7 @@
 //! Content, kind and permissions count. Times, owners, extended attributes and hard links do not, and
 //! nor do directories themselves: only what is in them.
 
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, future, stream, stream::BoxStream};
 
 use crate::{
     Archive, Entry, Error, Result, Root,
@@ -32,7 +32,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    fn has(&self, path: &[u8]) -> bool {
+    pub fn has(&self, path: &[u8]) -> bool {
         let is_in = |tops: &[Vec<u8>]| tops.iter().any(|top| is_within(path, top));
         (self.only.is_empty() || is_in(&self.only)) && !is_in(&self.except)
     }
@@ -57,14 +57,36 @@ impl Archive {
         let (archive, [old, new]) = (self.clone(), roots.map(|root| root.0));
         let begin = async move {
             let (old, new) = tokio::try_join!(archive.reader.node(old), archive.reader.node(new))?;
-            let listings = Listings::new(old.into_top()?.1, new.into_top()?.1);
-            let levels = vec![Level { listings, parent: 0, then: None }];
-            let walk = Walk { archive, selection, levels, path: Vec::new() };
-            Ok(stream::try_unfold(walk, |mut walk| async move {
-                Ok(walk.next().await?.map(|found| (found, walk)))
-            }))
+            Ok(archive.walk(Listings::new(old.into_top()?.1, new.into_top()?.1), selection))
         };
         begin.try_flatten_stream().boxed()
+    }
+
+    /// All but the directories, with their paths, in the same order.
+    pub fn files(
+        &self,
+        root: &Root,
+        selection: Selection,
+    ) -> BoxStream<'static, Result<(Vec<u8>, Entry)>> {
+        let (archive, root) = (self.clone(), root.0);
+        let begin = async move {
+            let (_, names) = archive.reader.node(root).await?.into_top()?;
+            Ok(archive.walk(Listings::new(None, names), selection))
+        };
+        let added = |Difference { path, new, .. }| future::ok(new.map(|new| (path, new)));
+        begin.try_flatten_stream().try_filter_map(added).boxed()
+    }
+
+    fn walk(
+        self,
+        listings: Listings,
+        selection: Selection,
+    ) -> impl Stream<Item = Result<Difference>> {
+        let levels = vec![Level { listings, parent: 0, then: None }];
+        let walk = Walk { archive: self, selection, levels, path: Vec::new() };
+        stream::try_unfold(walk, |mut walk| async move {
+            Ok(walk.next().await?.map(|found| (found, walk)))
+        })
     }
 
     /// Equal bytes may be in different chunks, since one side can have a hole where the other has zeros.

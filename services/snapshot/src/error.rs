@@ -6,10 +6,12 @@ pub enum Refusal {
     Collected,
     #[error("a tenant may import {0} images at once; wait for one to finish")]
     TooManyImports(usize),
-    #[error("a tenant may have {0} diffs open at once; read or close one")]
-    TooManyDiffs(usize),
-    #[error("one side was deleted or changed during the diff, and its old files were collected")]
-    DiffOvertaken,
+    #[error("a tenant may have {0} diffs and lints open at once; read or close one")]
+    TooManySurveys(usize),
+    #[error(
+        "a workspace was deleted or changed while it was read, and its old files were collected"
+    )]
+    SurveyOvertaken,
     #[error("the snapshot service is busy with other imports")]
     Busy,
     #[error("the mesh has no object store: set BERTH_OBJECT_STORE")]
@@ -39,8 +41,8 @@ impl From<Refusal> for berth_store::Error {
             | Refusal::VolumeGone
             | Refusal::TenantDestroyed
             | Refusal::UnknownTenant => Reason::NotFound,
-            Refusal::TooManyImports(_) | Refusal::TooManyDiffs(_) => Reason::LimitExceeded,
-            Refusal::DiffOvertaken => Reason::Conflict,
+            Refusal::TooManyImports(_) | Refusal::TooManySurveys(_) => Reason::LimitExceeded,
+            Refusal::SurveyOvertaken => Reason::Conflict,
             Refusal::Busy | Refusal::UploadStopped | Refusal::Changing | Refusal::Destroying => {
                 Reason::Unavailable
             }

@@ -13,6 +13,7 @@ mod image;
 mod key;
 mod labels;
 mod lifecycle;
+mod lint;
 mod mount;
 mod policy;
 mod port_forward;
@@ -68,6 +69,8 @@ pub enum Command {
     Restore(fork::Restore),
     /// Shows what differs between two workspaces, as a patch
     Diff(diff::Diff),
+    /// Finds what would not survive a stop, a fork or a move
+    Lint(lint::Lint),
     /// Draws what was forked from what
     Tree(tree::Tree),
     /// Buckets that sandboxes see as directories, live or pinned
@@ -123,6 +126,7 @@ impl Command {
             Self::Cp(command) => return command.run(context).await,
             Self::Policy(command) => return command.run(context).await,
             Self::Mount(command) => return command.run(context).await,
+            Self::Lint(command) => return command.run(context).await,
             Self::Gc(command) => return command.run(context).await,
             Self::Scrub(scope) => return storage::scrub(context, scope).await,
             Self::Doctor => return dev::doctor(context),

@@ -132,6 +132,23 @@ impl HostMeshService for Host {
         reply(api::MarkSandboxResponse { mark: mark.await? })
     }
 
+    async fn list_scratch(
+        &self,
+        call: Call<api::ListScratchRequest>,
+    ) -> Reply<api::ListScratchResponse> {
+        let call = call.into_inner();
+        let (sandbox, volume) =
+            (SandboxUid::parse(&call.sandbox_uid)?, VolumeUid::parse(&call.volume_uid)?);
+        let paths = match self.runs.of(sandbox, volume) {
+            Some(run) => run.scratch().await,
+            None => None,
+        };
+        reply(api::ListScratchResponse {
+            listed: paths.is_some(),
+            paths: paths.unwrap_or_default(),
+        })
+    }
+
     async fn export_files(
         &self,
         call: Call<api::ExportFilesRequest>,

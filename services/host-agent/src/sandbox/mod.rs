@@ -9,6 +9,7 @@ mod record;
 mod recover;
 mod run;
 mod runs;
+mod scratch;
 mod spare;
 mod spares;
 mod start;

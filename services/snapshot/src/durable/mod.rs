@@ -10,13 +10,14 @@ mod collect;
 pub mod diff;
 mod head;
 mod keys;
+pub mod lint;
 mod locate;
-mod patch;
 mod point;
 mod queue;
 mod record;
 mod release;
 mod scrub;
+mod survey;
 mod upload;
 
 use std::sync::Arc;
@@ -51,8 +52,8 @@ pub struct Durable {
     points: Shared<VolumeUid, Mutex<()>>,
     destroying: Shared<TenantUid, Mutex<()>>,
     chores: Semaphore,
-    diffs: Shared<TenantUid, Semaphore>,
-    patches: Slots,
+    surveys: Shared<TenantUid, Semaphore>,
+    surveyed: Slots,
     entrusted: Cache<(TenantUid, String), ()>,
 }
 
@@ -70,8 +71,8 @@ impl Durable {
             points: Shared::default(),
             destroying: Shared::default(),
             chores: Semaphore::new(CHORES_PER_REPLICA),
-            diffs: Shared::default(),
-            patches: Slots::with_share(patch::PER_REPLICA, patch::PER_TENANT),
+            surveys: Shared::default(),
+            surveyed: Slots::with_share(survey::FILES_PER_REPLICA, survey::FILES_PER_TENANT),
             entrusted: Cache::builder().time_to_live(locate::ENTRUSTED_FOR).build(),
         })))
     }

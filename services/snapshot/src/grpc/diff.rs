@@ -37,11 +37,11 @@ impl DiffService for Snapshots {
     }
 }
 
-fn in_workspace(field: &str, paths: &[Bytes]) -> Result<Vec<Vec<u8>>, Fault> {
+pub(super) fn in_workspace(field: &str, paths: &[Bytes]) -> Result<Vec<Vec<u8>>, Fault> {
     if paths.len() > PATHS {
         return Err(Fault::invalid(field, format!("must have at most {PATHS} paths")));
     }
-    let outside = || Fault::invalid(field, "only what is in /workspace is compared");
+    let outside = || Fault::invalid(field, "must be in /workspace");
     paths.iter().map(|path| Path::resolve(path)?.in_workspace().ok_or_else(outside)).collect()
 }
 

@@ -1,6 +1,7 @@
 pub mod convert;
 mod diff;
 mod images;
+mod lint;
 mod mesh;
 mod snapshots;
 mod storage;
@@ -10,6 +11,7 @@ use berth_api::{
     snapshot::v1::{
         diff_service_server::{self, DiffServiceServer},
         image_service_server::{self, ImageServiceServer},
+        lint_service_server::{self, LintServiceServer},
         snapshot_service_server::{self, SnapshotServiceServer},
         storage_service_server::{self, StorageServiceServer},
     },
@@ -21,6 +23,7 @@ use crate::Snapshots;
 pub const SERVICES: &[&str] = &[
     snapshot_service_server::SERVICE_NAME,
     diff_service_server::SERVICE_NAME,
+    lint_service_server::SERVICE_NAME,
     image_service_server::SERVICE_NAME,
     storage_service_server::SERVICE_NAME,
     snapshot_mesh_service_server::SERVICE_NAME,
@@ -29,6 +32,7 @@ pub const SERVICES: &[&str] = &[
 pub fn routes(snapshots: Snapshots) -> Routes {
     Routes::new(SnapshotServiceServer::new(snapshots.clone()))
         .add_service(DiffServiceServer::new(snapshots.clone()))
+        .add_service(LintServiceServer::new(snapshots.clone()))
         .add_service(ImageServiceServer::new(snapshots.clone()))
         .add_service(StorageServiceServer::new(snapshots.clone()))
         .add_service(SnapshotMeshServiceServer::new(snapshots))
