@@ -132,8 +132,9 @@ fn a_host_may_make_only_the_calls_that_check_which_host_it_is() {
     let names: BTreeSet<_> = open.map(|method| method.path.rsplit('/').next().unwrap()).collect();
     assert_eq!(
         Vec::from_iter(names).join(" "),
-        "JoinTenant LocateFiles ReadPin RecordAudit RegisterHost RenewLease RenewMount ReportHost \
-         RouteSandbox TakePoint WatchGrant"
+        "ClaimEffect CloseGate FollowEvents JoinTenant LocateFiles ReadPin RecordAudit RecordCalls \
+         RecordOutcome RegisterHost RenewLease RenewMount ReportHost RouteSandbox RunErrand \
+         TakePoint WatchGrant"
     );
 }
 

@@ -194,6 +194,7 @@ async fn an_update_outlasts_a_crash_a_late_call_and_a_move() {
 
     // The create's own call to the host arrives again, with nothing stale but its revision.
     let late = EnsureRunningRequest {
+        gate: None,
         tenant_uid: tenant.uid.clone(),
         tenant_id: tenant.id.clone(),
         sandbox_uid: made.uid.clone(),

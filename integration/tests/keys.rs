@@ -26,6 +26,8 @@ const READ_ONLY: &[&str] = &[
     "GetImage", "ListImages", "WaitImage", "GetProcess", "ListProcesses", "ReadFile", "StatFile",
     "ListDirectory", "WatchFiles", "ReadTree", "ReadSnapshotFile", "ListSnapshotDirectory",
     "GetMount", "ListMounts", "ListPins", "VerifyMount", "DiffMount", "Diff", "Lint",
+    "ListEvents", "WatchEvents", "VerifyEvents", "GetSession", "GetManifest", "ListManifests",
+    "GetEffect", "ListEffects", "GetWorkflow",
 ];
 
 #[rustfmt::skip]

@@ -31,6 +31,7 @@ mod policies;
 mod previews;
 mod quotas;
 mod races;
+mod runs;
 mod scopes;
 mod snapshots;
 mod telemetry;

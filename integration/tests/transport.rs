@@ -133,6 +133,7 @@ egress:
     let dial = |name, host: &str| tenant.mesh.dev.dial(name, &Member::Host(host.into())).unwrap();
     let grant = async |holder: &str, host: &str| {
         let request = api::WatchGrantRequest {
+            knows_effects: true,
             host: host.into(),
             tenant_uid: tenant.uid.clone(),
             sandbox_uid: sandbox_uid.clone(),

@@ -2,13 +2,15 @@
 //! hold up neither signals nor the connection's keep-alives.
 
 use std::{
+    fs::File,
     io::{self, Read, Write},
     os::fd::BorrowedFd,
+    path::Path,
     thread,
 };
 
-use anyhow::{Result, ensure};
-use berth_api::Fault;
+use anyhow::{Context, Result, ensure};
+use berth_api::{Fault, limits::MESSAGE_BYTES};
 use berth_client::{Items, Source, TerminalSize};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -64,6 +66,15 @@ impl Write for Standard {
 
 pub fn input() -> Source {
     Source::reader(STDIN)
+}
+
+/// A file, or with `-` standard input. It reads enough for a server to refuse what is too long.
+pub fn read_document(path: &Path) -> Result<Vec<u8>> {
+    let document = match path.as_os_str() == "-" {
+        true => read_at_most(STDIN, MESSAGE_BYTES / 2),
+        false => File::open(path).and_then(|file| read_at_most(file, MESSAGE_BYTES / 2)),
+    };
+    document.with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn read_at_most(reader: impl Read, bytes: usize) -> io::Result<Vec<u8>> {

@@ -12,9 +12,10 @@ use berth_api::{
     limits::{self, quote},
     mount::v1::mount_service_client::MountServiceClient,
     policy::v1::{
-        audit_service_client::AuditServiceClient, key_service_client::KeyServiceClient,
-        policy_service_client::PolicyServiceClient, preview_service_client::PreviewServiceClient,
-        secret_service_client::SecretServiceClient, tenant_service_client::TenantServiceClient,
+        audit_service_client::AuditServiceClient, effect_service_client::EffectServiceClient,
+        key_service_client::KeyServiceClient, policy_service_client::PolicyServiceClient,
+        preview_service_client::PreviewServiceClient, secret_service_client::SecretServiceClient,
+        tenant_service_client::TenantServiceClient, workflow_service_client::WorkflowServiceClient,
     },
     port::v1::port_service_client::PortServiceClient,
     process::v1::process_service_client::ProcessServiceClient,
@@ -23,10 +24,14 @@ use berth_api::{
     },
     snapshot::v1::{
         diff_service_client::DiffServiceClient, image_service_client::ImageServiceClient,
-        lint_service_client::LintServiceClient, snapshot_service_client::SnapshotServiceClient,
+        lint_service_client::LintServiceClient, manifest_service_client::ManifestServiceClient,
+        merge_service_client::MergeServiceClient, snapshot_service_client::SnapshotServiceClient,
         storage_service_client::StorageServiceClient,
     },
-    volume::v1::volume_service_client::VolumeServiceClient,
+    volume::v1::{
+        event_service_client::EventServiceClient, session_service_client::SessionServiceClient,
+        volume_service_client::VolumeServiceClient,
+    },
 };
 use tonic::{
     Request, Status,
@@ -128,6 +133,13 @@ impl Client {
         Raw(InterceptedService::new(self.channel.clone(), self.bearer.clone()))
     }
 
+    /// Fills in a request's id, unless its maker has.
+    pub(crate) fn identify(&self, request_id: &mut String) {
+        if request_id.is_empty() {
+            *request_id = self.request_id();
+        }
+    }
+
     pub(crate) fn request_id(&self) -> String {
         self.fixed_request_id.as_deref().map_or_else(|| Uuid::new_v4().to_string(), Into::into)
     }
@@ -196,11 +208,15 @@ macro_rules! services {
 services! {
     audit: AuditServiceClient,
     diffs: DiffServiceClient,
+    effects: EffectServiceClient,
+    events: EventServiceClient,
     files: FileServiceClient,
     hosts: HostServiceClient,
     images: ImageServiceClient,
     keys: KeyServiceClient,
     lints: LintServiceClient,
+    manifests: ManifestServiceClient,
+    merges: MergeServiceClient,
     mounts: MountServiceClient,
     policies: PolicyServiceClient,
     ports: PortServiceClient,
@@ -208,10 +224,12 @@ services! {
     processes: ProcessServiceClient,
     sandboxes: SandboxServiceClient,
     secrets: SecretServiceClient,
+    sessions: SessionServiceClient,
     snapshots: SnapshotServiceClient,
     storage: StorageServiceClient,
     tenants: TenantServiceClient,
     volumes: VolumeServiceClient,
+    workflows: WorkflowServiceClient,
 }
 
 #[cfg(test)]

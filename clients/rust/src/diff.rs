@@ -14,7 +14,7 @@ impl Client {
 
     /// The same, with patches or for only some paths. The two names need no collection.
     pub async fn diff_with(&self, request: DiffRequest) -> Result<Items<DiffResponse>> {
-        let resolve = |name| self.resolve(name, &[Kind::Sandbox, Kind::Volume, Kind::Snapshot]);
+        let resolve = |name| self.resolve(name, Kind::WORKSPACES);
         let (from, to) = tokio::try_join!(resolve(&request.from), resolve(&request.to))?;
         let request = DiffRequest { from, to, ..request };
         open!(self, diffs.diff, request).await

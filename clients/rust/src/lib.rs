@@ -26,20 +26,26 @@ mod call;
 mod client;
 mod diff;
 mod download;
+mod effects;
+mod events;
 mod execution;
 mod files;
 mod images;
 mod input;
 mod lint;
 mod local;
+mod manifests;
+mod merge;
 mod mounts;
 mod policies;
 mod port;
 mod previews;
 mod processes;
 mod resolve;
+mod resume;
 mod sandboxes;
 mod secrets;
+mod sessions;
 mod snapshots;
 mod storage;
 mod tls;
@@ -57,14 +63,19 @@ pub use berth_api::{
     file::v1::{FileEvent, FileInfo},
     limits::Labels,
     mount::v1::{Mount, Pin, Probe},
-    policy::v1::{AuditEvent, CheckPolicyRequest, Key, Policy, Preview, Secret, Tenant},
-    process::v1::{Command, Exit, Output, Process, TerminalSize},
-    scheduler::v1::{ForkSandboxRequest, Host, Sandbox, SandboxEvent, SandboxMount},
-    snapshot::v1::{
-        Change, DiffRequest, DiffResponse, Finding, Image, LintRequest, LintResponse, LintSummary,
-        RegistrySource, Snapshot,
+    policy::v1::{
+        AuditEvent, CheckPolicyRequest, EditOptions, EditReview, Effect, Key, Policy, Preview,
+        Secret, Tenant, Workflow,
     },
-    volume::v1::Volume,
+    process::v1::{Command, Exit, Output, Process, TerminalSize},
+    scheduler::v1::{
+        ForkSandboxRequest, Host, RestoreSandboxRequest, Sandbox, SandboxEvent, SandboxMount,
+    },
+    snapshot::v1::{
+        Change, CreateManifestRequest, DiffRequest, DiffResponse, Finding, Image, LintRequest,
+        LintResponse, LintSummary, Manifest, MergeRequest, MergeResponse, RegistrySource, Snapshot,
+    },
+    volume::v1::{BeginSessionRequest, Briefing, Event as LogEvent, Session, Step, Volume},
 };
 
 pub use crate::{

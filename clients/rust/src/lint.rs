@@ -12,8 +12,8 @@ impl Client {
 
     /// The same, with another handoff or without some paths. The name needs no collection.
     pub async fn lint_with(&self, request: LintRequest) -> Result<Items<LintResponse>> {
-        let kinds = [Kind::Sandbox, Kind::Volume, Kind::Snapshot];
-        let request = LintRequest { name: self.resolve(&request.name, &kinds).await?, ..request };
+        let request =
+            LintRequest { name: self.resolve(&request.name, Kind::WORKSPACES).await?, ..request };
         open!(self, lints.lint, request).await
     }
 }

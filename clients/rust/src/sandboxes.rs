@@ -155,9 +155,7 @@ impl Client {
     /// Forks with every choice that the API has. An empty `request_id` is filled in.
     pub async fn fork(&self, mut request: ForkSandboxRequest) -> Result<ForkSandboxResponse> {
         request.source = self.resolve(&request.source, &[Kind::Sandbox, Kind::Snapshot]).await?;
-        if request.request_id.is_empty() {
-            request.request_id = self.request_id();
-        }
+        self.identify(&mut request.request_id);
         let policy = request.policy.clone();
         let forked = call!(self, sandboxes.fork_sandbox, request).await?;
         forked.sandboxes.iter().try_for_each(|child| check_bound(child, &policy)).map(|()| forked)
@@ -188,8 +186,22 @@ impl Client {
         snapshot: &str,
         files_only: bool,
     ) -> Result<RestoreSandboxResponse> {
-        let (name, snapshot, request_id) = (name.into(), snapshot.into(), self.request_id());
-        let request = RestoreSandboxRequest { name, snapshot, request_id, files_only };
+        let (name, snapshot) = (name.into(), snapshot.into());
+        self.restore_with(RestoreSandboxRequest {
+            name,
+            snapshot,
+            files_only,
+            ..Default::default()
+        })
+        .await
+    }
+
+    /// Restores with every choice that the API has. An empty `request_id` is filled in.
+    pub async fn restore_with(
+        &self,
+        mut request: RestoreSandboxRequest,
+    ) -> Result<RestoreSandboxResponse> {
+        self.identify(&mut request.request_id);
         call!(self, sandboxes.restore_sandbox, request).await
     }
 

@@ -26,6 +26,7 @@ mod quiet;
 mod report;
 mod restic;
 mod rig;
+mod runs;
 mod runsc;
 mod sample;
 mod sandbox;
@@ -51,7 +52,7 @@ type Benchmark = fn(&Rig) -> LocalBoxFuture<Result<Vec<Row>>>;
 
 /// With as many spares as by default, or none.
 const WARM: Setup =
-    Setup { spares: 4, region: false, sealed: false, network: true, buckets: false };
+    Setup { spares: 4, region: false, sealed: false, network: true, logging: true, buckets: false };
 const COLD: Setup = Setup { spares: 0, ..WARM };
 const REGION: Setup = Setup { region: true, ..COLD };
 const BUCKETS: Setup = Setup { buckets: true, ..COLD };
@@ -61,8 +62,10 @@ const SEALED_WARM: Setup = Setup { spares: 1, ..SEALED };
 
 /// Neighbours with the same set-up share a mesh, unless it is a region, whose hosts they change,
 /// or sealed.
-const BENCHMARKS: [(&str, Setup, Benchmark); 38] = [
+const BENCHMARKS: [(&str, Setup, Benchmark); 42] = [
     ("create", COLD, |rig| sandbox::create_cold(rig).boxed_local()),
+    ("logging", COLD, |rig| runs::logging(rig).boxed_local()),
+    ("events", COLD, |rig| runs::million(rig).boxed_local()),
     ("paused-memory", COLD, |rig| pause::thousand(rig).boxed_local()),
     ("fork-small", WARM, |rig| fork::small(rig).boxed_local()),
     ("fork-large", WARM, |rig| fork::large(rig).boxed_local()),
@@ -98,6 +101,8 @@ const BENCHMARKS: [(&str, Setup, Benchmark); 38] = [
     ("restore", REGION, |rig| durable::restore(rig).boxed_local()),
     ("upload-changed", REGION, |rig| durable::upload_changed(rig).boxed_local()),
     ("diff", REGION, |rig| diff::five_files(rig).boxed_local()),
+    ("merge", REGION, |rig| runs::merge(rig).boxed_local()),
+    ("session", REGION, |rig| runs::begin(rig).boxed_local()),
     ("move", REGION, |rig| moving::drain(rig).boxed_local()),
     ("placement", REGION, |rig| placement::thousand(rig).boxed_local()),
     ("durable-memory", REGION, |rig| memory::transfers(rig).boxed_local()),

@@ -50,6 +50,8 @@ pub struct Setup {
     pub sealed: bool,
     /// Without it, sandboxes have only loopback.
     pub network: bool,
+    /// Commands and file calls go into the volumes' logs.
+    pub logging: bool,
     /// With an S3 server for data mounts.
     pub buckets: bool,
 }
@@ -73,7 +75,7 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start(parent: &Path, setup: Setup) -> Result<Self> {
-        let Setup { spares, region, sealed, network, buckets } = setup;
+        let Setup { spares, region, sealed, network, logging, buckets } = setup;
         let directory = std::path::absolute(parent)
             .and_then(|parent| TempDir::with_prefix_in("berth-bench-", parent))
             .with_context(|| format!("cannot make a directory in {}", parent.display()))?;
@@ -89,7 +91,8 @@ impl Rig {
             dev.process_group(0).stderr(said).env("BERTH_WARM_SANDBOXES", spares.to_string());
             // Never the shell's store, and no uploads on a timer in the middle of a sample.
             dev.env("BERTH_OBJECT_STORE", objects).env("BERTH_DURABLE_INTERVAL", "0");
-            dev.env("BERTH_NETWORK", network.to_string());
+            dev.env("BERTH_NETWORK", network.to_string())
+                .env("BERTH_LOG_CALLS", logging.to_string());
             if sealed {
                 dev.env("BERTH_EGRESS_ALLOW_PRIVATE", format!("{}/32", sealed::ADDRESS));
                 dev.env("SSL_CERT_FILE", roots);

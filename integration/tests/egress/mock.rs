@@ -7,6 +7,8 @@
 //! /endless/…          an event every 20 ms, for ever
 //! /event/…            one event, and then nothing
 //! /echo/FORM/…        the request's credential, in one of several forms
+//! /receipt/…          a number that no other request gets, once `/receipt/…` is no longer held
+//! /status/CODE        that status
 //! /socket/…           a WebSocket that echoes short messages
 //! /grpc.health.v1.…   gRPC
 //! /files/…            a file in `root`, for a request that has some credential
@@ -15,6 +17,7 @@
 //! ```
 
 use std::{
+    collections::BTreeSet,
     convert::Infallible,
     fs,
     io::{self, Write},
@@ -49,6 +52,7 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpListener,
     process::Command,
+    sync::watch,
     time::sleep,
 };
 use tokio_rustls::TlsAcceptor;
@@ -64,6 +68,8 @@ pub struct Mock {
     /// Has `files` and `git`.
     pub root: PathBuf,
     seen: Mutex<Vec<Seen>>,
+    /// The paths whose answers wait.
+    pub held: watch::Sender<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,7 +90,12 @@ pub struct Seen {
 impl Mock {
     pub async fn start(root: &Path) -> Arc<Self> {
         let (authority, tls) = certificates().unwrap();
-        let mock = Arc::new(Self { authority, root: root.into(), seen: Mutex::default() });
+        let mock = Arc::new(Self {
+            authority,
+            root: root.into(),
+            seen: Mutex::default(),
+            held: <_>::default(),
+        });
         for (port, tls) in [(80, None), (443, Some(tls.clone())), (8443, Some(tls))] {
             let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await.unwrap();
             tokio::spawn(mock.clone().listen(listener, tls));
@@ -154,6 +165,11 @@ impl Mock {
                 .body(Body::empty())?,
             "endless" => events(paced(stream::repeat_with(event)))?,
             "event" => events(paced(stream::iter([event()]).chain(stream::pending())))?,
+            "receipt" => {
+                self.held.subscribe().wait_for(|held| !held.contains(&seen.path)).await?;
+                answer.status(201).body(whole(format!("receipt {}", rand::random::<u64>())))?
+            }
+            "status" => answer.status(words.next().unwrap()).body(Body::empty())?,
             "echo" => echo(words.next().unwrap(), seen.credential.clone())?,
             "socket" => {
                 tokio::spawn(echo_messages(upgrade));

@@ -1,7 +1,9 @@
 //! What leaves a sandbox, and what is added on the way. All of it happens in a network with no way out.
 
+mod effects;
 pub mod image;
 pub mod mock;
+mod models;
 pub mod sealed;
 pub mod site;
 pub mod witness;
@@ -15,6 +17,7 @@ mod protocols;
 mod saving;
 mod tools;
 mod unavailable;
+mod workflows;
 
 /// Adds the secret `token`.
 const INJECT: &str = r#"inject: { header: Authorization, value: "Bearer {secret:token}" }"#;

@@ -65,6 +65,12 @@ pub fn sealed_alone(settings: &[Setting], test: impl AsyncFnOnce(&Site) + Send) 
     World::new(settings).run(test);
 }
 
+/// The same, on a mesh that has an object store.
+pub fn sealed_with_store(test: impl AsyncFnOnce(&Site) + Send) {
+    let store = TempDir::new().unwrap();
+    sealed_alone(&[("BERTH_OBJECT_STORE", store.path().to_str().unwrap())], test);
+}
+
 impl World {
     fn new(settings: &[Setting]) -> Arc<Self> {
         let network = namespace::new_network().unwrap();

@@ -12,7 +12,7 @@ use super::{
 use crate::harness::{Shell, eventually, names};
 
 /// The child of this mesh's host agent.
-fn proxy(site: &Site) -> Option<Pid> {
+pub fn proxy(site: &Site) -> Option<Pid> {
     let agent = site.mesh.dev.pid("host-1").ok()?.as_raw_nonzero();
     let is_it = |pid: &String| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();

@@ -5,6 +5,7 @@
 
 mod control;
 mod operations;
+mod runs;
 mod world;
 
 use std::{collections::BTreeSet, thread};

@@ -21,6 +21,9 @@ pub enum Operation {
     Pause,
     Resume,
     Scope,
+    Session,
+    Merge,
+    Manifest,
     Stop,
     Drain,
     Recover,
@@ -30,7 +33,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 17] = [
         Self::Import,
         Self::Create,
         Self::Snapshot,
@@ -39,6 +42,9 @@ impl Operation {
         Self::Pause,
         Self::Resume,
         Self::Scope,
+        Self::Session,
+        Self::Merge,
+        Self::Manifest,
         Self::Stop,
         Self::Drain,
         Self::Recover,
@@ -49,7 +55,10 @@ impl Operation {
 
     /// It takes too long to be run for steps that another operation has too.
     pub fn is_slow(self) -> bool {
-        matches!(self, Self::Drain | Self::Recover | Self::DeleteTenant)
+        matches!(
+            self,
+            Self::Session | Self::Merge | Self::Drain | Self::Recover | Self::DeleteTenant
+        )
     }
 }
 
@@ -65,6 +74,9 @@ impl World {
             Operation::Pause => self.pause(trial).await,
             Operation::Resume => self.resume(trial).await,
             Operation::Scope => self.scope(trial).await,
+            Operation::Session => Box::pin(self.session(trial)).await,
+            Operation::Merge => Box::pin(self.merge(trial)).await,
+            Operation::Manifest => Box::pin(self.manifest(trial)).await,
             Operation::Stop => self.stop(trial).await,
             Operation::Drain => self.drain(trial).await,
             Operation::Recover => self.recover(trial).await,
@@ -78,7 +90,11 @@ impl World {
     }
 
     /// Runs the part of an operation that is on trial, and waits until whatever it killed is back.
-    async fn during(&self, trial: Option<&Trial>, work: impl Future<Output = ()>) -> Passage {
+    pub(super) async fn during(
+        &self,
+        trial: Option<&Trial>,
+        work: impl Future<Output = ()>,
+    ) -> Passage {
         let passage = self.control.during(trial, work).await;
         self.tenant.mesh.await_serving().await;
         passage

@@ -51,6 +51,7 @@ impl Tenant {
     /// What the first host asks about a sandbox.
     async fn claim(&self, sandbox: &Sandbox) -> WatchGrantRequest {
         WatchGrantRequest {
+            knows_effects: true,
             host: "host-1".into(),
             tenant_uid: self.uid.clone(),
             sandbox_uid: sandbox.uid.clone(),

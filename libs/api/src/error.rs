@@ -149,6 +149,24 @@ reasons! {
     MountInUse = "MOUNT_IN_USE", FailedPrecondition;
     /// The stop or deletion is done, but a file that was written to a mount is not in its bucket.
     WriteNotStored = "WRITE_NOT_STORED", DataLoss;
+    /// The volume has a session that is open. Take it over, or end it.
+    SessionOpen = "SESSION_OPEN", FailedPrecondition;
+    /// The call needs a session that has not begun, is not acknowledged, or is over.
+    NoSession = "NO_SESSION", FailedPrecondition;
+    /// The digest is not that of the handoff as it is now.
+    HandoffChanged = "HANDOFF_CHANGED", FailedPrecondition;
+    /// git failed in the sandbox, and no step was taken.
+    GitFailed = "GIT_FAILED", FailedPrecondition;
+    /// The two workspaces have no common ancestor that can still be read.
+    NoAncestor = "NO_ANCESTOR", FailedPrecondition;
+    /// The metadata's `conflicts` paths cannot be merged, and nothing was changed.
+    MergeConflict = "MERGE_CONFLICT", FailedPrecondition;
+    /// Something is not pinned, or differs from the manifest.
+    NotReproducible = "NOT_REPRODUCIBLE", FailedPrecondition;
+    /// The effect is not in a state that allows this.
+    WrongEffectState = "WRONG_EFFECT_STATE", FailedPrecondition;
+    /// The fork, restore or merge would leave a workflow no safe way to finish.
+    UnsafeEdit = "UNSAFE_EDIT", FailedPrecondition;
     /// A part of Berth did not answer. Retry with the same request id.
     Unavailable = "UNAVAILABLE", Unavailable;
     /// The deadline passed. The work may still finish: retry with the same request id.

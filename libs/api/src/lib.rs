@@ -3,8 +3,11 @@
 mod carried;
 mod driver;
 mod error;
+mod event;
 pub mod limits;
 pub mod name;
+pub mod path;
+mod source;
 
 pub use error::{Fault, Reason};
 

@@ -33,6 +33,9 @@ const PERIODS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::fro
 const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
 
+/// The usual name of a workspace's handoff.
+pub const HANDOFF: &str = "PROGRESS.md";
+
 pub type Labels = BTreeMap<String, String>;
 
 /// What a sandbox gets on a host with `cores`, unless it asks for something else.

@@ -19,9 +19,14 @@ pub enum Kind {
     Secret,
     Preview,
     Mount,
+    Manifest,
+    Effect,
 }
 
 impl Kind {
+    /// Those that have a /workspace.
+    pub const WORKSPACES: &[Self] = &[Self::Sandbox, Self::Volume, Self::Snapshot];
+
     pub fn collection(self) -> &'static str {
         self.words().1
     }
@@ -39,6 +44,8 @@ impl Kind {
             Self::Secret => ("secret", "secrets"),
             Self::Preview => ("preview", "previews"),
             Self::Mount => ("mount", "mounts"),
+            Self::Manifest => ("manifest", "manifests"),
+            Self::Effect => ("effect", "effects"),
         }
     }
 }

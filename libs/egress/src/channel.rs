@@ -7,7 +7,10 @@ use std::{
     os::fd::{BorrowedFd, OwnedFd},
 };
 
-use berth_api::{mesh::v1::Grant, policy::v1::AuditEvent};
+use berth_api::{
+    mesh::v1::{Claim, Grant, Outcome, Ruling},
+    policy::v1::AuditEvent,
+};
 use bytes::Bytes;
 use prost::{Message, Oneof};
 use rustix::net::{
@@ -22,7 +25,7 @@ const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(2));
 /// From the agent. Each is answered, in order, by a [`News::Done`].
 #[derive(Message)]
 pub struct Order {
-    #[prost(oneof = "Change", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5")]
     pub change: Option<Change>,
 }
 
@@ -37,6 +40,8 @@ pub enum Change {
     Grant(Seat),
     #[prost(uint64, tag = "4")]
     Release(u64),
+    #[prost(message, tag = "5")]
+    Reply(Reply),
 }
 
 /// What no policy can open.
@@ -64,7 +69,7 @@ pub struct Seat {
 /// From the proxy.
 #[derive(Message)]
 pub struct Report {
-    #[prost(oneof = "News", tags = "1, 2, 3")]
+    #[prost(oneof = "News", tags = "1, 2, 3, 4")]
     pub news: Option<News>,
 }
 
@@ -77,6 +82,44 @@ pub enum News {
     /// For the agent's log. The proxy has none, so no library in it can log a header.
     #[prost(string, tag = "3")]
     Warning(String),
+    #[prost(message, boxed, tag = "4")]
+    Question(Box<Question>),
+}
+
+/// For the ledger of effects. An attempt has one open at a time.
+#[derive(Message)]
+pub struct Question {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(oneof = "Matter", tags = "2, 3")]
+    pub matter: Option<Matter>,
+}
+
+#[derive(Oneof)]
+pub enum Matter {
+    #[prost(message, tag = "2")]
+    Claim(Claim),
+    /// Its ruling says only whether it failed.
+    #[prost(message, tag = "3")]
+    Outcome(Outcome),
+}
+
+impl Matter {
+    pub(crate) fn attempt(&self) -> &str {
+        match self {
+            Self::Claim(Claim { attempt_uid, .. }) | Self::Outcome(Outcome { attempt_uid, .. }) => {
+                attempt_uid
+            }
+        }
+    }
+}
+
+#[derive(Message)]
+pub struct Reply {
+    #[prost(string, tag = "1")]
+    pub attempt: String,
+    #[prost(message, required, tag = "2")]
+    pub ruling: Ruling,
 }
 
 #[derive(Message)]

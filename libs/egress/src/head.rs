@@ -55,6 +55,11 @@ impl Lines {
         httparse::parse_headers(block, &mut fields).ok()?.is_complete().then(|| Self::split(block))
     }
 
+    /// The lines of a head after its first, each with its CRLF.
+    pub fn fields(&self) -> Bytes {
+        self.0.iter().skip(1).flat_map(|line| [&line[..], b"\r\n"]).flatten().copied().collect()
+    }
+
     /// Every line ends in CRLF, however it came.
     pub fn encode(&self) -> Bytes {
         let mut block =
@@ -112,6 +117,8 @@ pub struct Request {
     pub method: Method,
     /// Without the query.
     pub path: String,
+    /// With its question mark, or empty.
+    pub query: String,
     /// From the target and from Host, as many as there are.
     pub authorities: Vec<String>,
     /// HTTP/1.0.
@@ -159,7 +166,8 @@ impl Request {
             }
         };
         let path = path.split('?').next().unwrap_or_default().into();
-        Ok(Self { method, path, authorities, old, framing, lines })
+        let query = target.find('?').map_or("", |start| &target[start..]).into();
+        Ok(Self { method, path, query, authorities, old, framing, lines })
     }
 
     /// Whether a server that gives this answer, or any, may have left a body unread.

@@ -15,7 +15,9 @@ use crate::{
     audit::{Counter, Entry},
     body::{Broken, Sink, pump},
     dial::within_patience,
+    effect,
     filter::Filter,
+    guard,
     head::{Fields, Framing, Request, Response, items},
     line::{Line, Passage, Question},
     mask::Patterns,
@@ -93,17 +95,39 @@ async fn serve(
     };
     let (method, path, authorities) = (&request.method, &request.path, &request.authorities);
     let question = Question { method, path, authorities, stray_body: request.may_be_unread(None) };
-    let Passage { patterns, permit } = match line.admit(&question, &mut request.lines, &entry) {
-        Ok(passage) => passage,
-        Err(refusal) => {
-            return refuse(&mut guest.writer, Some(&request), &refusal, &entry)
+    let Passage { patterns, permit, guards } =
+        match line.admit(&question, &mut request.lines, &entry) {
+            Ok(passage) => passage,
+            Err(refusal) => {
+                return refuse(&mut guest.writer, Some(&request), &refusal, &entry)
+                    .await
+                    .map(|()| false);
+            }
+        };
+    let (share, mut held, mut body, mut claim) = (&line.sandbox.share, None, None, None);
+    if !guards.is_empty() {
+        let read = guard::read_body(share, guest, &mut request.lines, request.framing).await?;
+        let checked = read.and_then(|read| {
+            let data = body.insert(held.insert(read).take());
+            guard::check_model(&guards.models, &request.lines, data)?;
+            guards.effect.map(|effect| effect::claim(line, &effect, &request, data)).transpose()
+        });
+        match checked {
+            Ok(checked) => claim = checked.inspect(|_| effect::prepare(&mut request.lines)),
+            Err(refusal) => {
+                return refuse(&mut guest.writer, Some(&request), &refusal, &entry)
+                    .await
+                    .map(|()| false);
+            }
+        }
+    }
+    let exchange = Exchange { request: &request, body, patterns, entry: &entry, share };
+    let work = async {
+        if let Some(claim) = claim {
+            return Box::pin(effect::perform(line, &exchange, claim, guest, upstream))
                 .await
                 .map(|()| false);
         }
-    };
-    let exchange =
-        Exchange { request: &request, patterns, entry: &entry, share: &line.sandbox.share };
-    let work = async {
         let then = exchange.run(guest, upstream).await?;
         drop(permit);
         if let Then::Upgrade = then {
@@ -139,10 +163,12 @@ pub async fn refuse(
     within_patience(guest.flush()).await
 }
 
-struct Exchange<'a> {
-    request: &'a Request,
+pub struct Exchange<'a> {
+    pub request: &'a Request,
+    /// If it has been read already.
+    body: Option<Bytes>,
     patterns: Option<Arc<Patterns>>,
-    entry: &'a Entry<'a>,
+    pub entry: &'a Entry<'a>,
     share: &'a Share,
 }
 
@@ -192,9 +218,15 @@ impl Exchange<'_> {
         Ok(if whole { then } else { Then::Close })
     }
 
-    async fn upload(&self, from: &mut Reader, to: &mut Writer) -> Result<(), Broken> {
+    pub async fn upload(&self, from: &mut Reader, to: &mut Writer) -> Result<(), Broken> {
         let (head, framing) = (self.request.lines.encode(), self.request.framing);
         self.entry.sent.add(head.len());
+        if let Some(body) = &self.body {
+            self.entry.sent.add(body.len());
+            to.begin(&head, Framing::UntilClose);
+            to.send(body.clone()).await.map_err(Broken::Sink)?;
+            return to.flush().await.map_err(Broken::Sink);
+        }
         to.begin(&head, framing);
         let mut body = from.body(framing);
         pump(&mut body, to, Filter::default(), &self.entry.sent).await?;
@@ -233,7 +265,7 @@ impl Exchange<'_> {
         }
     }
 
-    fn prepare(&self, head: Option<Bytes>) -> Result<(Response, Framing, Filter), Refusal> {
+    pub fn prepare(&self, head: Option<Bytes>) -> Result<(Response, Framing, Filter), Refusal> {
         let not_http = || Refusal::failed("the server's answer is not HTTP");
         let response = head.as_ref().and_then(Response::parse).ok_or_else(not_http)?;
         let framing = response.framing(&self.request.method).ok_or_else(not_http)?;
@@ -351,7 +383,7 @@ impl Exchange<'_> {
         to.begin(&head, framing);
     }
 
-    fn masked(&self, text: Bytes) -> Bytes {
+    pub fn masked(&self, text: Bytes) -> Bytes {
         match &self.patterns {
             Some(patterns) => patterns.mask(text),
             None => text,

@@ -133,6 +133,12 @@ async fn serve(
         None => Err(Refusal::malformed("the request has no :authority")),
     };
     let passage = match passage {
+        Ok(passage) if !passage.guards.is_empty() => {
+            let refusal =
+                Refusal::denied("its rule has an effect or a model, and so needs HTTP/1.1");
+            refuse(&mut respond, &method, &refusal, &entry).ok();
+            return false;
+        }
         Ok(passage) => passage,
         Err(refusal) => {
             refuse(&mut respond, &method, &refusal, &entry).ok();

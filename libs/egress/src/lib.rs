@@ -7,12 +7,16 @@
 mod audit;
 mod body;
 mod channel;
+mod clerk;
 mod connection;
 mod dial;
 mod dns;
+mod effect;
+mod fields;
 mod filter;
 mod frames;
 mod greeting;
+mod guard;
 mod head;
 mod http1;
 mod http2;
@@ -36,6 +40,7 @@ mod tunnel;
 mod wire;
 
 pub use self::{
+    channel::Matter,
     program::run,
     supervisor::{Admission, Proxy, Settings},
 };

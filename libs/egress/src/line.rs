@@ -7,7 +7,7 @@ use berth_api::{
     limits::quote,
     policy::v1::audit_event::{Kind, Verdict},
 };
-use berth_rules::{Allowed, Host};
+use berth_rules::{Allowed, Guards, Host};
 use http::Method;
 use tokio::sync::SemaphorePermit;
 
@@ -15,6 +15,10 @@ use crate::{
     audit::Entry, filter, head::Fields, mask::Patterns, refusal::Refusal, sandbox::Sandbox,
     share::REQUESTS, terms::Terms,
 };
+
+/// Some servers take a request for the method that one of these names.
+const METHOD_OVERRIDES: [&str; 3] =
+    ["x-http-method", "x-http-method-override", "x-method-override"];
 
 pub struct Line<'a> {
     pub sandbox: &'a Sandbox,
@@ -38,6 +42,7 @@ pub struct Passage<'a> {
     /// What to mask in its response.
     pub patterns: Option<Arc<Patterns>>,
     pub permit: SemaphorePermit<'a>,
+    pub guards: Guards,
 }
 
 /// The host in a Host header. Its port says nothing of where the request goes.
@@ -80,6 +85,9 @@ impl<'a> Line<'a> {
         if ["h2", "http", "tls"].iter().any(|protocol| upgrade.contains(protocol)) {
             fields.remove("upgrade");
         }
+        if terms.egress.is_guarded(&self.host, self.port) {
+            METHOD_OVERRIDES.iter().for_each(|name| fields.remove(name));
+        }
         let patterns = terms.patterns(&self.host);
         if patterns.is_some() {
             filter::narrow_offers(fields);
@@ -97,7 +105,8 @@ impl<'a> Line<'a> {
         } else if !allowed.injecting.is_empty() {
             event.message = "no credential is added to plain HTTP or to TRACE".into();
         }
-        Ok(Passage { patterns, permit })
+        let guards = terms.egress.guards(&self.host, self.port, question.method, question.path);
+        Ok(Passage { patterns, permit, guards })
     }
 
     /// Whether a request that was admitted may go on.
@@ -114,7 +123,9 @@ impl<'a> Line<'a> {
     ) -> Result<Allowed<'t>, Refusal> {
         let allowed = terms.egress.request(&self.host, self.port, question.method, question.path);
         let allowed = allowed.map_err(|denial| terms.explain(denial))?;
-        if question.stray_body && allowed.rule.is_narrow() {
+        if question.stray_body
+            && (allowed.rule.is_narrow() || terms.egress.is_guarded(&self.host, self.port))
+        {
             let (method, rule) = (question.method, allowed.rule);
             return Err(Refusal::malformed(format!("under {rule}, a {method} may have no body")));
         }

@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     channel::{Change, Channel, News, Order, Report},
+    clerk::Clerk,
     dial::Outside,
     sandbox::Sandbox,
     share::{self, Commons},
@@ -71,7 +72,7 @@ async fn obey(
     outside: Arc<Outside>,
     commons: Arc<Commons>,
 ) -> io::Result<()> {
-    let mut sandboxes = HashMap::new();
+    let (mut sandboxes, clerk) = (HashMap::new(), Clerk::new(reports.clone()));
     loop {
         let (Order { change }, fds) = channel.receive().await?;
         match change.ok_or_else(|| io::Error::other("the agent is of another release"))? {
@@ -79,7 +80,7 @@ async fn obey(
             Change::Admit(seat) => {
                 let lost = |_| io::Error::other("there was no room for a sandbox's descriptors");
                 let [tcp, dns] = fds.try_into().map_err(lost)?;
-                let sandbox = Sandbox::new(seat.key, seat.grant, &outside, &commons);
+                let sandbox = Sandbox::new(seat.key, seat.grant, &outside, &commons, &clerk);
                 let (admitted, released) = oneshot::channel();
                 tokio::spawn(sandbox.serve(Doors { tcp, dns }, reports.clone(), released)?);
                 sandboxes.insert(seat.number, (sandbox, admitted));
@@ -90,6 +91,7 @@ async fn obey(
                 }
             }
             Change::Release(number) => drop(sandboxes.remove(&number)),
+            Change::Reply(reply) => clerk.hear(reply),
         }
         reports.send(News::Done(())).await.map_err(io::Error::other)?;
     }

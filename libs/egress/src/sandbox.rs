@@ -21,6 +21,7 @@ use tokio::{
 use crate::{
     audit::{Entry, Ledger},
     channel::News,
+    clerk::Clerk,
     connection,
     dial::{Outside, Recent},
     dns,
@@ -40,6 +41,7 @@ pub struct Sandbox {
     pub recent: Recent,
     pub share: Share,
     pub ledger: Ledger,
+    pub clerk: Clerk,
     pub outside: Arc<Outside>,
 }
 
@@ -49,12 +51,14 @@ impl Sandbox {
         grant: Grant,
         outside: &Arc<Outside>,
         commons: &Arc<Commons>,
+        clerk: &Clerk,
     ) -> Arc<Self> {
         Arc::new(Self {
             terms: watch::Sender::new(Terms::new(grant, None).into()),
             names: Names::default(),
             recent: Recent::default(),
             share: Share::new(commons),
+            clerk: clerk.of(key.clone()),
             ledger: Ledger::new(key),
             outside: outside.clone(),
         })

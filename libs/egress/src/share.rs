@@ -25,6 +25,7 @@ pub const LOOKUPS: usize = 8;
 const HANDSHAKES: usize = 128;
 const DIALS: usize = 64;
 const BURSTS: usize = 64;
+const HELD_BYTES: usize = 64 << 20;
 /// For each of a ClientHello, a TLS handshake, a request's head, a lookup and a dial.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 /// For the runtime, its pipes, lookups, and dials that race each other.
@@ -52,6 +53,8 @@ pub struct Share {
     pub http2: Semaphore,
     /// Streams that move in large pieces, and so may be left holding one.
     pub bursts: Semaphore,
+    /// Bytes of bodies that are in memory whole.
+    pub held: Semaphore,
 }
 
 /// The right to one connection.
@@ -72,6 +75,7 @@ impl Share {
             further: Semaphore::new(CONNECTIONS - OWN_CONNECTIONS).into(),
             handshakes: Semaphore::new(HANDSHAKES),
             dials: Semaphore::new(DIALS),
+            held: Semaphore::new(HELD_BYTES),
             lookups: Semaphore::new(LOOKUPS).into(),
             requests: Semaphore::new(REQUESTS),
             http2: Semaphore::new(HTTP2_CONNECTIONS),

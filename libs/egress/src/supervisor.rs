@@ -5,7 +5,7 @@
 //! old grant cannot stay in force.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     convert::Infallible,
     env, io,
     net::SocketAddr,
@@ -19,9 +19,13 @@ use std::{
     time::Duration,
 };
 
-use berth_api::{mesh::v1::Grant, policy::v1::AuditEvent};
+use berth_api::{
+    mesh::v1::{Grant, Outcome, Ruling, ruling},
+    policy::v1::AuditEvent,
+};
 use berth_network::Doors;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use ipnet::IpNet;
 use tokio::{
     process::Command,
@@ -30,7 +34,7 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use crate::channel::{Bounds, Change, Channel, News, Order, Report, Seat};
+use crate::channel::{Bounds, Change, Channel, Matter, News, Order, Reply, Report, Seat};
 
 const INHERITED: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 const ORDER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -50,6 +54,7 @@ pub struct Proxy(Arc<Shared>);
 
 struct Shared {
     settings: Settings,
+    ledger: Box<dyn Fn(Uuid, Matter) -> BoxFuture<'static, Ruling> + Send + Sync>,
     state: Mutex<State>,
 }
 
@@ -58,6 +63,8 @@ struct State {
     mesh: Vec<SocketAddr>,
     admitted: BTreeMap<u64, (Seat, Arc<Doors>)>,
     last_number: u64,
+    /// The attempts that the process may be sending, each with its sandbox's key.
+    attempts: HashMap<String, Uuid>,
     /// To the latest process, which may have ended.
     orders: Option<mpsc::UnboundedSender<Queued>>,
 }
@@ -84,8 +91,10 @@ impl Proxy {
     pub fn new(
         settings: Settings,
         audit: impl Fn(Uuid, AuditEvent) + Send + Sync + 'static,
+        ledger: impl Fn(Uuid, Matter) -> BoxFuture<'static, Ruling> + Send + Sync + 'static,
     ) -> (Self, impl Future<Output = ()> + Send + 'static) {
-        let proxy = Self(Arc::new(Shared { settings, state: Mutex::default() }));
+        let proxy =
+            Self(Arc::new(Shared { settings, ledger: Box::new(ledger), state: Mutex::default() }));
         let orders = proxy.begin();
         (proxy.clone(), async move { proxy.keep_running(orders, &audit).await })
     }
@@ -147,6 +156,10 @@ impl Proxy {
         loop {
             let began = Instant::now();
             let Err(error) = self.run(orders, audit).await;
+            for (attempt_uid, key) in std::mem::take(&mut self.state().attempts) {
+                let unknown = Outcome { attempt_uid, answer: None, unsent: false };
+                tokio::spawn((self.0.ledger)(key, Matter::Outcome(unknown)));
+            }
             let program = self.0.settings.program.display();
             tracing::error!(%error, %program, "the egress proxy is down, and nothing goes out");
             if began.elapsed() > LONGEST_PAUSE {
@@ -193,30 +206,52 @@ impl Proxy {
         };
         let Err(error) = tokio::select! {
             failed = command => failed,
-            failed = listen(&channel, &done, audit) => failed,
+            failed = self.listen(&channel, &done, audit) => failed,
         };
         child.start_kill()?;
         let status = child.wait().await?;
         drop(waiting);
         Err(io::Error::other(format!("{error} ({status})")))
     }
-}
 
-async fn listen(
-    channel: &Channel,
-    done: &Notify,
-    audit: &impl Fn(Uuid, AuditEvent),
-) -> io::Result<Infallible> {
-    loop {
-        match channel.receive::<Report>().await?.0.news {
-            Some(News::Done(())) => done.notify_one(),
-            Some(News::Events(batch)) => {
-                let key = Uuid::from_slice(&batch.key).map_err(io::Error::other)?;
-                batch.events.into_iter().for_each(|event| audit(key, event));
+    async fn listen(
+        &self,
+        channel: &Channel,
+        done: &Notify,
+        audit: &impl Fn(Uuid, AuditEvent),
+    ) -> io::Result<Infallible> {
+        loop {
+            match channel.receive::<Report>().await?.0.news {
+                Some(News::Done(())) => done.notify_one(),
+                Some(News::Events(batch)) => {
+                    let key = Uuid::from_slice(&batch.key).map_err(io::Error::other)?;
+                    batch.events.into_iter().for_each(|event| audit(key, event));
+                }
+                Some(News::Warning(warning)) => tracing::warn!(warning, "from the egress proxy"),
+                Some(News::Question(question)) => {
+                    let key = Uuid::from_slice(&question.key).map_err(io::Error::other)?;
+                    question.matter.into_iter().for_each(|matter| self.consult(key, matter));
+                }
+                None => {}
             }
-            Some(News::Warning(warning)) => tracing::warn!(warning, "from the egress proxy"),
-            None => {}
         }
+    }
+
+    /// The process bounds how many of these it has open.
+    fn consult(&self, key: Uuid, matter: Matter) {
+        let (proxy, attempt) = (self.clone(), matter.attempt().to_owned());
+        match matter {
+            Matter::Claim(_) => self.state().attempts.insert(attempt.clone(), key),
+            Matter::Outcome(_) => self.state().attempts.remove(&attempt),
+        };
+        tokio::spawn(async move {
+            let ruling = (proxy.0.ledger)(key, matter).await;
+            let mut state = proxy.state();
+            if ruling.kind() != ruling::Kind::Send {
+                state.attempts.remove(&attempt);
+            }
+            state.order(Change::Reply(Reply { attempt, ruling }), None);
+        });
     }
 }
 

@@ -21,6 +21,7 @@ use crate::{Error, Frozen, Gvisor, Process, Shape, Sources, gofer::Gofer, networ
 
 /// The gofer keeps what it serves below /root of its own namespace.
 const DATA_IN_GOFER: &str = "/root/run/berth/data";
+const WORKSPACE_IN_GOFER: &str = "/root/workspace";
 
 /// How far a new instance is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +96,16 @@ impl Instance {
 
     /// What it has open in its data mounts, each as `NAME/PATH`. Right after a save, that is all that
     /// loading will open again.
-    pub fn open_data(&self) -> Vec<PathBuf> {
+    pub fn open_data(&self) -> BTreeSet<PathBuf> {
+        self.open_below(DATA_IN_GOFER)
+    }
+
+    /// The same for /workspace.
+    pub fn open_in_workspace(&self) -> BTreeSet<PathBuf> {
+        self.open_below(WORKSPACE_IN_GOFER)
+    }
+
+    fn open_below(&self, top: &str) -> BTreeSet<PathBuf> {
         let descriptors = self
             .pid()
             .and_then(|pid| fs::read_dir(format!("/proc/{}/fd", pid.as_raw_nonzero())).ok());
@@ -103,9 +113,7 @@ impl Instance {
             .into_iter()
             .flatten()
             .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-        let below =
-            paths.filter_map(|path| Some(path.strip_prefix(DATA_IN_GOFER).ok()?.to_owned()));
-        BTreeSet::from_iter(below).into_iter().collect()
+        paths.filter_map(|path| Some(path.strip_prefix(top).ok()?.to_owned())).collect()
     }
 
     /// Takes over an instance that another process started, and may have left frozen.

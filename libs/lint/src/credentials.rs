@@ -10,6 +10,7 @@ use crate::{pattern, role::Role};
 const TOKENS: &[(&str, &str)] = &[
     ("an Anthropic key", r"sk-ant-[\w-]{32,}"),
     ("an AWS access key", r"A[KS]IA[A-Z0-9]{16}\b"),
+    ("a Berth token", r"berth_(?:admin_)?[\w-]{43}"),
     ("a GitHub token", r"gh[oprsu]_[A-Za-z0-9]{36,} | github_pat_\w{60,}"),
     ("a GitLab token", r"glpat-[\w-]{20,}"),
     ("a Google API key", r"AIza[\w-]{35}"),

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use crate::{Finding, Linter, Problem, role::Role, show};
+use crate::{Finding, Linter, Problem, is_work, show};
 
 /// What has been seen so far.
 #[derive(Debug, Default)]
@@ -17,10 +17,7 @@ impl Handoff {
     pub fn see(&mut self, linter: &Linter, path: &[u8], size: u64, modified: SystemTime) {
         if linter.is_handoff(path) {
             self.written = self.written.max((size > 0).then_some(modified));
-        } else if Role::of(path) != Role::Foreign
-            && !path.ends_with(b".git/config")
-            && self.latest.as_ref().is_none_or(|(time, _)| *time < modified)
-        {
+        } else if is_work(path) && self.latest.as_ref().is_none_or(|(time, _)| *time < modified) {
             self.latest = Some((modified, path.into()));
         }
     }

@@ -12,6 +12,7 @@ mod scratch;
 #[cfg(test)]
 mod tests;
 
+use berth_api::path::is_within;
 use regex::bytes::{Regex, RegexBuilder};
 
 use self::role::Role;
@@ -70,7 +71,8 @@ impl Linter {
             move |(offset, message): (usize, String)| (offset, problem.at(path, message))
         };
         let secrets = credentials::find(role, content).map(about(Problem::Credential));
-        let places = paths::find(role, content, |path| self.is_mounted(path));
+        let places =
+            paths::find(role, content, |path| role == Role::Tooling || self.is_mounted(path));
         let places = places.map(about(Problem::AbsolutePath)).take(FINDINGS_PER_FILE);
         let mut found = Vec::from_iter(places.chain(secrets.take(FINDINGS_PER_FILE)));
         found.sort_by_key(|&(offset, _)| offset);
@@ -97,8 +99,9 @@ impl Linter {
     }
 }
 
-fn is_within(path: &[u8], top: &[u8]) -> bool {
-    matches!(path.strip_prefix(top), Some([] | [b'/', ..]))
+/// False for what tools make, and for git's own files: changing those is no work to hand over.
+pub fn is_work(path: &[u8]) -> bool {
+    !matches!(Role::of(path), Role::Foreign | Role::Tooling)
 }
 
 /// Matches bytes, with spaces and comments in `text` ignored.

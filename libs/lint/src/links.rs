@@ -2,9 +2,10 @@
 
 use std::sync::LazyLock;
 
+use berth_api::path::{self, is_within};
 use regex::bytes::Regex;
 
-use crate::{Finding, Linter, Problem, is_within, pattern, show};
+use crate::{Finding, Linter, Problem, pattern, show};
 
 const WORKSPACE: &[u8] = b"/workspace";
 
@@ -29,13 +30,5 @@ impl Linter {
 }
 
 fn resolve(absolute: &[u8]) -> Vec<u8> {
-    let mut names = Vec::new();
-    for name in absolute.split(|&byte| byte == b'/') {
-        match name {
-            b"" | b"." => {}
-            b".." => drop(names.pop()),
-            name => names.push(name),
-        }
-    }
-    [vec![b'/'], names.join(&b'/')].concat()
+    [vec![b'/'], path::resolve(&[], absolute).join(&b'/')].concat()
 }

@@ -10,6 +10,9 @@ use crate::pattern;
 pub enum Role {
     /// Made by a tool, which makes it again.
     Foreign,
+    /// Made by a tool too, and yet a place where tokens end up: a clone's address, or a line added
+    /// to a virtual environment's script. Its paths are the tool's own.
+    Tooling,
     /// Tests, docs, records and recipes for other machines, whose paths and passwords are made up
     /// or are not used here.
     Illustration,
@@ -22,10 +25,12 @@ pub enum Role {
 static FOREIGN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?:^|/) (?: node_modules | site-packages | vendor | target | __pycache__ | \.?venv | \.git
-            | \.tox | \.nox | \.cache | \.\w+_cache | \.gradle | \.next | \.yarn | \.pnpm-store ) /
-            | /bin/ [Aa]ctivate (?: \.\w+ )? $",
+            | \.tox | \.nox | \.cache | \.\w+_cache | \.gradle | \.next | \.yarn | \.pnpm-store ) /",
     )
 });
+
+static TOOLING: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?: (?:^|/) \.git/config | /bin/ [Aa]ctivate (?: \.\w+ )? ) $"));
 
 static ILLUSTRATION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -39,9 +44,8 @@ static ILLUSTRATION: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Role {
     pub fn of(path: &[u8]) -> Self {
-        // A clone's address is kept there, with any token that was in it.
-        if path == b".git/config" || path.ends_with(b"/.git/config") {
-            Self::Working
+        if TOOLING.is_match(path) {
+            Self::Tooling
         } else if FOREIGN.is_match(path) {
             Self::Foreign
         } else if ILLUSTRATION.is_match(path) {

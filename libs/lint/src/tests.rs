@@ -57,7 +57,7 @@ fn other_paths_are_not() {
 #[test]
 fn a_files_role_decides_what_counts_in_it() {
     let content = format!("see /scratch/a\nghp_{}\n", &NOISE[..36]);
-    for path in ["src/a.py", "latest.py", ".git/config", "sub/.git/config", "progress.MD"] {
+    for path in ["src/a.py", "latest.py", "progress.MD"] {
         assert_eq!(problems(path, &content), [(1, AbsolutePath), (2, Credential)], "{path}");
     }
     for path in [
@@ -68,16 +68,13 @@ fn a_files_role_decides_what_counts_in_it() {
         "a.spec.ts",
         "notes.md",
         ".env.example",
+        ".git/config",
+        "sub/.git/config",
+        ".venv/bin/Activate.ps1",
     ] {
         assert_eq!(problems(path, &content), [(2, Credential)], "{path}");
     }
-    for path in [
-        "node_modules/a/b.js",
-        "app/.venv/bin/pip",
-        "env/bin/Activate.ps1",
-        ".git/HEAD",
-        ".mypy_cache/a",
-    ] {
+    for path in ["node_modules/a/b.js", "app/.venv/bin/pip", ".git/HEAD", ".mypy_cache/a"] {
         assert!(!linter().reads(path.as_bytes()), "{path}");
     }
     assert_eq!(problems("PROGRESS.md", "* results are in /tmp/out"), [(1, AbsolutePath)]);
@@ -91,6 +88,7 @@ fn credentials_are_named_and_never_shown() {
         ("AKIA", &NOISE[..16].to_uppercase(), "AWS"),
         ("url = https://x:ghp_", &format!("{}@example.test", &NOISE[..36]), "GitHub"),
         ("# github_pat_", NOISE, "GitHub"),
+        ("berth_", &NOISE[..43], "Berth"),
         ("glpat-", &NOISE[..20], "GitLab"),
         ("?key=AIza", &NOISE[..35], "Google"),
         ("hf_", &letters[..34], "Hugging Face"),

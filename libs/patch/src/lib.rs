@@ -78,6 +78,11 @@ pub fn patch(path: &[u8], old: Option<Version>, new: Option<Version>) -> Vec<u8>
     }
 }
 
+/// Whether it is handled line by line.
+pub fn is_text(content: &[u8]) -> bool {
+    !is_binary(content) && is_short(content)
+}
+
 fn is_binary(content: &[u8]) -> bool {
     content[..content.len().min(SNIFFED_BYTES)].contains(&0)
 }

@@ -139,7 +139,7 @@ impl Pool {
     }
 
     /// Names the subvolume itself, whatever it is renamed to and whatever takes its place.
-    pub(crate) fn identity(&self, tree: Tree) -> io::Result<Uuid> {
+    pub fn identity(&self, tree: Tree) -> io::Result<Uuid> {
         Ok(Uuid::from_bytes(self.info(tree)?.uuid))
     }
 

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use berth_api::{
     Fault,
-    policy::v1::{EgressRule, Injection, Policy, Scope},
+    policy::v1::{EffectRule, EgressRule, Injection, Policy, Scope},
 };
 use serde::Deserialize;
 use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter};
@@ -27,6 +27,8 @@ struct File {
     labels: Field<BTreeMap<String, String>>,
     egress: Option<Vec<Spanned<FileRule>>>,
     scope: Option<FileScope>,
+    #[serde(default, alias = "requireHandoff")]
+    require_handoff: bool,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +44,28 @@ struct FileRule {
     #[serde(default, deserialize_with = "given")]
     paths: Field<Vec<String>>,
     inject: Field<FileInjection>,
+    #[serde(default, deserialize_with = "given")]
+    effect: Field<FileEffect>,
+    #[serde(default)]
+    approval: bool,
+    #[serde(default, deserialize_with = "given")]
+    model: Field<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected true, or any of `key`, `fields`, `approval` and `action`")]
+enum FileEffect {
+    Plain(bool),
+    Detailed(EffectDetails),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct EffectDetails {
+    key: String,
+    fields: Vec<String>,
+    approval: bool,
+    action: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -107,7 +131,9 @@ impl Document {
         });
         let name = lines.note("name".into(), file.name);
         let labels = file.labels.map(|it| lines.note("labels".into(), it)).unwrap_or_default();
-        Ok(Self { policy: Policy { name, labels, egress, scope, ..Policy::default() }, lines })
+        let require_handoff = file.require_handoff;
+        let policy = Policy { name, labels, egress, scope, require_handoff, ..Policy::default() };
+        Ok(Self { policy, lines })
     }
 
     /// A refusal that has the problem's line in this file.
@@ -143,7 +169,24 @@ impl Lines {
                 self.note(field("inject"), inject);
             Injection { header, value, username, password }
         });
+        let effect = match rule.effect.map(|effect| self.note(field("effect"), effect)) {
+            Some(FileEffect::Detailed(details)) => Some(details),
+            Some(FileEffect::Plain(true)) => Some(EffectDetails::default()),
+            Some(FileEffect::Plain(false)) | None => rule.approval.then(EffectDetails::default),
+        };
+        let effect = effect.map(|EffectDetails { key, fields, approval, action }| EffectRule {
+            key,
+            fields,
+            approval: approval || rule.approval,
+            action,
+        });
+        let model = rule.model.map(|model| self.note(field("model"), model));
+        if model.as_ref().is_some_and(|model| model.trim().is_empty()) {
+            return Err(Problem::new(field("model"), "it is empty: leave it out to allow any"));
+        }
         Ok(EgressRule {
+            effect,
+            model: model.unwrap_or_default(),
             ports: self.limit(field("ports"), rule.ports)?,
             methods: self.limit(field("methods"), rule.methods)?,
             paths: self.limit(field("paths"), rule.paths)?,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use berth_api::{limits::quote, policy::v1::EgressRule};
 use http::Method;
 
-use crate::{CREDENTIAL_BYTES, Host, Problem, RULES, Rule, host::Pattern, path};
+use crate::{CREDENTIAL_BYTES, Guards, Host, Problem, RULES, Rule, host::Pattern, path};
 
 /// The default allows nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -79,7 +79,7 @@ impl Egress {
 
     /// The domains in or below which TLS may have to be opened. The empty one is above all names.
     pub fn inspected_domains(&self) -> BTreeSet<&str> {
-        let rules = self.rules.iter().filter(|rule| rule.is_narrow() || rule.credential.is_some());
+        let rules = self.rules.iter().filter(|rule| rule.is_narrow() || rule.must_read());
         let domains = rules.flat_map(|rule| &rule.patterns).filter_map(|pattern| match pattern {
             Pattern::Name(name) | Pattern::Below(name) => Some(name.trim_start_matches('.')),
             Pattern::AnyName => Some(""),
@@ -95,8 +95,8 @@ impl Egress {
 
     pub fn connection(&self, host: &Host, port: u16) -> Result<Route<'_>, Denial> {
         let rules = self.at(host, port)?;
-        let injects = rules.iter().any(|rule| rule.credential.is_some());
-        let open = rules.into_iter().find(|rule| !rule.is_narrow() && !injects);
+        let read = rules.iter().any(|rule| rule.must_read());
+        let open = rules.into_iter().find(|rule| !rule.is_narrow() && !read);
         Ok(open.map_or(Route::Inspect, Route::Pass))
     }
 
@@ -109,6 +109,11 @@ impl Egress {
         path: &str,
     ) -> Result<Allowed<'_>, Denial> {
         let rules = self.at(host, port)?;
+        if rules.iter().any(|rule| rule.is_guarded()) && path::may_climb(path) {
+            return Err(Denial(format!(
+                "{host} has effects or models, so no path there may have .. in it"
+            )));
+        }
         let admits = |rule: &&Rule| rule.takes_method(method) && rule.takes_path(path);
         let Some(first) = rules.iter().copied().find(admits) else {
             return Err(nearest(&rules, method, path));
@@ -118,6 +123,15 @@ impl Egress {
             rule.credential.as_ref().is_some_and(|it| headers.insert(it.header.to_string()))
         }));
         Ok(Allowed { rule: injecting.first().unwrap_or(&first), injecting })
+    }
+
+    pub fn guards(&self, host: &Host, port: u16, method: &Method, path: &str) -> Guards {
+        Guards::of(self.at(host, port).into_iter().flatten(), method, path)
+    }
+
+    /// Whether some requests to it have [`Guards`].
+    pub fn is_guarded(&self, host: &Host, port: u16) -> bool {
+        self.at(host, port).into_iter().flatten().any(Rule::is_guarded)
     }
 
     /// Never empty.

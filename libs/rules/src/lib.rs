@@ -3,6 +3,8 @@
 
 mod document;
 mod egress;
+mod gate;
+mod guard;
 mod host;
 mod inject;
 mod path;
@@ -15,6 +17,8 @@ mod tests;
 pub use self::{
     document::Document,
     egress::{Allowed, Denial, Egress, Route},
+    gate::scope_behind,
+    guard::{Effect, Guards},
     host::Host,
     inject::{Credential, Unusable},
     preset::presets,

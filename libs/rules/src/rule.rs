@@ -5,7 +5,7 @@ use std::fmt;
 use berth_api::{limits::quote, policy::v1::EgressRule};
 use http::Method;
 
-use crate::{Credential, Host, ITEMS, Problem, host::Pattern, path, presets};
+use crate::{Credential, Effect, Host, ITEMS, Problem, guard, host::Pattern, path, presets};
 
 const DEFAULT_PORTS: [u16; 2] = [80, 443];
 
@@ -20,6 +20,8 @@ pub struct Rule {
     pub(crate) methods: Vec<Method>,
     pub(crate) paths: Vec<String>,
     pub credential: Option<Credential>,
+    pub(crate) effect: Option<Effect>,
+    pub(crate) model: Option<String>,
 }
 
 impl Rule {
@@ -56,6 +58,11 @@ impl Rule {
         {
             return Err(at("inject")("a secret goes to one `host`, with no wildcard".into()));
         }
+        let effect = rule.effect.as_ref().map(Effect::compile).transpose().map_err(at("effect"))?;
+        let model = guard::name(&rule.model).map_err(at("model"))?;
+        if (effect.is_some() || model.is_some()) && !rule.cidr.trim().is_empty() {
+            return Err(at("cidr")("a range is for plain TCP, with no effects or models".into()));
+        }
         let credential = rule.inject.as_ref().map(Credential::compile).transpose();
         let ports = each(&rule.ports, |&number| port(number)).map_err(at("ports"))?;
         let prefix = |text: &String| {
@@ -66,6 +73,8 @@ impl Rule {
             methods: each(&rule.methods, |name| method(name)).map_err(at("methods"))?,
             paths: each(&rule.paths, prefix).map_err(at("paths"))?,
             credential: credential.map_err(at("inject"))?,
+            effect,
+            model,
             field,
             subject,
             patterns,
@@ -88,6 +97,20 @@ impl Rule {
     /// Whether it allows some requests and not others.
     pub fn is_narrow(&self) -> bool {
         !self.methods.is_empty() || !self.paths.is_empty()
+    }
+
+    /// Whether it has an effect or a model.
+    pub fn is_guarded(&self) -> bool {
+        self.effect.is_some() || self.model.is_some()
+    }
+
+    pub fn pins_model(&self) -> bool {
+        self.model.is_some()
+    }
+
+    /// Whether no other rule can let its host's requests go by unread.
+    pub(crate) fn must_read(&self) -> bool {
+        self.credential.is_some() || self.is_guarded()
     }
 
     pub(crate) fn takes_method(&self, method: &Method) -> bool {

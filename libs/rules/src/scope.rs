@@ -36,13 +36,18 @@ pub struct Scope {
 
 impl Scope {
     pub fn compile(scope: &api::Scope) -> Result<Self, Problem> {
+        Self::compile_at_most(scope, RULES)
+    }
+
+    /// For a scope that may have `most` paths.
+    pub fn compile_at_most(scope: &api::Scope, most: usize) -> Result<Self, Problem> {
         let lists = [
             (Access::ReadOnly, &scope.read_only),
             (Access::Hidden, &scope.hidden),
             (Access::Writable, &scope.writable),
         ];
-        if lists.iter().map(|(_, list)| list.len()).sum::<usize>() > RULES {
-            return Err(Problem::new("scope", format!("it may have {RULES} paths")));
+        if lists.iter().map(|(_, list)| list.len()).sum::<usize>() > most {
+            return Err(Problem::new("scope", format!("it may have {most} paths")));
         }
         let mut paths = BTreeMap::new();
         for (access, list) in lists {
@@ -81,6 +86,27 @@ impl Scope {
             names.remove(0);
         }
         Ok(names.join("/").into())
+    }
+
+    /// Allows only what both allow.
+    #[must_use]
+    pub fn and(&self, other: &Self) -> Self {
+        let lesser = |path: &Vec<u8>| (path.clone(), self.access(path).min(other.access(path)));
+        Self { paths: self.paths.keys().chain(other.paths.keys()).map(lesser).collect() }
+    }
+
+    /// The inverse of [`Self::compile`].
+    pub fn describe(&self) -> api::Scope {
+        let list = |wanted| {
+            let paths = self.paths().filter(|&(_, access)| access == wanted);
+            let paths = paths.map(|(path, _)| if path.is_empty() { b"." } else { path });
+            paths.map(|path| String::from_utf8_lossy(path).into()).collect()
+        };
+        api::Scope {
+            read_only: list(Access::ReadOnly),
+            hidden: list(Access::Hidden),
+            writable: list(Access::Writable),
+        }
     }
 
     /// Whether it allows everything, and so needs no filter.

@@ -92,7 +92,7 @@ fn confine(tree: &Path) -> io::Result<OwnedFd> {
 fn answer(stream: &UnixStream, view: &View, kernel: &Notifier) -> io::Result<()> {
     let mut answer = Answer { given: true, ..Answer::default() };
     let done = match wire::receive::<Request>(stream)?.order {
-        Some(Order::Enforce(scope)) => Scope::compile(&scope)
+        Some(Order::Enforce(scope)) => Scope::compile_at_most(&scope, usize::MAX)
             .map_err(io::Error::other)
             .and_then(|scope| view.enforce(scope, kernel))
             .map(|stale| answer.set_stale(stale)),

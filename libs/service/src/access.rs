@@ -73,6 +73,8 @@ impl Method {
             (Access::Mesh, _) => !HOSTS_ALONE.contains(&name),
             (_, Member::Gateway) => true,
             (_, Member::Policy) => SWEEPS.contains(&name),
+            // For a session's step.
+            (_, Member::Volume) => name == "CreateSnapshot",
             _ => false,
         }
     }
@@ -110,19 +112,22 @@ const TRANSFERS: &[&str] = &[
     "CreateSnapshot", "TakePoint", "LocateFiles", "AdoptVolume", "RelocateVolume", "FlushHost",
     "DrainVolumes", "DrainHost", "CollectGarbage", "Scrub", "RewrapKeys", "DestroyTenant",
     "StopSandbox", "PauseSandbox", "CreateMount", "RepinMount", "VerifyMount", "DiffMount",
-    "Diff", "Lint",
+    "Diff", "Lint", "Merge", "ApplyMerge", "CreateManifest", "ReplayManifest", "InspectHandoff",
+    "BeginSession", "AckSession", "StepSession", "EndSession", "RunErrand", "RunCommand",
+    "VerifyEvents",
 ];
 
 #[rustfmt::skip]
 const WAITS: &[&str] = &[
     "WaitImage", "WaitSandbox", "WaitSnapshot", "WaitVolume", "WatchSandboxes", "WatchGrant",
-    "WatchAuditEvents",
+    "WatchAuditEvents", "WatchEvents", "FollowEvents",
 ];
 
 #[rustfmt::skip]
 const ROUTINE: &[&str] = &[
     "Authenticate", "LocateHost", "RenewLease", "ReportHost", "ResolvePreview", "WatchGrant",
-    "RecordAudit", "DescribeBinding", "RenewMount", "UnlockMount",
+    "RecordAudit", "DescribeBinding", "RenewMount", "UnlockMount", "RecordCalls", "FlushCalls",
+    "FollowEvents",
 ];
 
 /// The mesh's calls that only a host makes. Each names the host, for [`crate::check_host`].
@@ -134,6 +139,12 @@ const HOSTS_ALONE: &[&str] = &[
     "RecordAudit",
     "RenewMount",
     "ReadPin",
+    "RecordCalls",
+    "CloseGate",
+    "FollowEvents",
+    "RunErrand",
+    "ClaimEffect",
+    "RecordOutcome",
 ];
 
 /// Those that a host may make as well as the services.
@@ -147,7 +158,8 @@ const GATEWAY: &[&str] =
 #[rustfmt::skip]
 const SWEEPS: &[&str] = &[
     "ListSandboxes", "DeleteSandbox", "ListVolumes", "DeleteVolume", "ListSnapshots",
-    "DeleteSnapshot", "ListImages", "DeleteImage", "ListMounts", "DeleteMount",
+    "DeleteSnapshot", "ListImages", "DeleteImage", "ListMounts", "DeleteMount", "ListManifests",
+    "DeleteManifest",
 ];
 
 /// The methods that only read begin with one of these.
@@ -177,6 +189,10 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
         &["ListAuditEvents", "WatchAuditEvents"]),
     ("berth.policy.v1.PreviewService", Some(Route::Policy), Access::Tenant,
         &["CreatePreview", "GetPreview", "ListPreviews", "DeletePreview"]),
+    ("berth.policy.v1.EffectService", Some(Route::Policy), Access::Tenant,
+        &["ListEffects", "GetEffect", "DecideEffect", "SettleEffect"]),
+    ("berth.policy.v1.WorkflowService", Some(Route::Policy), Access::Tenant,
+        &["RegisterWorkflow", "GetWorkflow", "SettleWorkflow", "DeleteWorkflow"]),
     ("berth.scheduler.v1.HostService", Some(Route::Scheduler), Access::Admin,
         &["GetHost", "ListHosts", "CordonHost", "UncordonHost", "DrainHost", "DeleteHost"]),
     ("berth.scheduler.v1.SandboxService", Some(Route::Scheduler), Access::Tenant,
@@ -186,11 +202,18 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
     ("berth.volume.v1.VolumeService", Some(Route::Volume), Access::Tenant,
         &["CreateVolume", "GetVolume", "ListVolumes", "UpdateVolume", "DeleteVolume",
           "ExportVolume", "WaitVolume"]),
+    ("berth.volume.v1.EventService", Some(Route::Volume), Access::Tenant,
+        &["ListEvents", "WatchEvents", "VerifyEvents", "AddNote"]),
+    ("berth.volume.v1.SessionService", Some(Route::Volume), Access::Tenant,
+        &["BeginSession", "AckSession", "StepSession", "EndSession", "GetSession"]),
     ("berth.snapshot.v1.SnapshotService", Some(Route::Snapshot), Access::Tenant,
         &["CreateSnapshot", "GetSnapshot", "ListSnapshots", "DeleteSnapshot", "ExportSnapshot",
           "WaitSnapshot", "ReadSnapshotFile", "ListSnapshotDirectory"]),
     ("berth.snapshot.v1.DiffService", Some(Route::Snapshot), Access::Tenant, &["Diff"]),
     ("berth.snapshot.v1.LintService", Some(Route::Snapshot), Access::Tenant, &["Lint"]),
+    ("berth.snapshot.v1.MergeService", Some(Route::Snapshot), Access::Tenant, &["Merge"]),
+    ("berth.snapshot.v1.ManifestService", Some(Route::Snapshot), Access::Tenant,
+        &["CreateManifest", "GetManifest", "ListManifests", "DeleteManifest", "ReplayManifest"]),
     ("berth.snapshot.v1.StorageService", Some(Route::Snapshot), Access::Admin,
         &["CollectGarbage", "Scrub", "RewrapKeys"]),
     ("berth.snapshot.v1.ImageService", Some(Route::Snapshot), Access::Tenant,
@@ -208,18 +231,21 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
 
     ("berth.mesh.v1.PolicyMeshService", None, Access::Mesh,
         &["Authenticate", "ResolvePreview", "DescribePolicy", "WatchGrant", "RecordAudit",
-          "RewrapSecretKeys", "UnlockMount"]),
+          "RewrapSecretKeys", "UnlockMount", "ClaimEffect", "RecordOutcome", "ReviewEdit",
+          "ConcludeEdit"]),
     ("berth.mesh.v1.SchedulerMeshService", None, Access::Mesh,
         &["RegisterHost", "ReportHost", "LocateHost", "RouteSandbox", "DescribeSandbox",
           "PlaceData", "LimitTenant", "ForgetTenant", "RenewLease", "JoinTenant", "DiscardFiles",
-          "DescribeBinding", "ListBound"]),
+          "DescribeBinding", "ListBound", "ReplaySnapshot"]),
     ("berth.mesh.v1.VolumeMeshService", None, Access::Mesh,
         &["DescribeVolume", "AttachVolume", "RecordRestore", "DetachVolume", "InspectVolume",
-          "RelocateVolume", "DrainVolumes", "StrandVolumes", "CountVolumes"]),
+          "RelocateVolume", "DrainVolumes", "StrandVolumes", "CountVolumes", "RecordEvent",
+          "ForgetSnapshot", "DescribeSession", "RecordCalls", "CloseGate", "FollowEvents",
+          "RunErrand"]),
     ("berth.mesh.v1.SnapshotMeshService", None, Access::Mesh,
         &["DescribeSnapshot", "DescribeImage", "TakeHold", "ReleaseHolds", "TakePeriodicSnapshot",
           "TakePoint", "DescribeHeads", "FenceHead", "ForgetHead", "LocateFiles", "FlushHost",
-          "DestroyTenant"]),
+          "DestroyTenant", "InspectHandoff"]),
     ("berth.mesh.v1.MountMeshService", None, Access::Mesh,
         &["DescribeMounts", "RenewMount", "ReadPin"]),
     ("berth.mesh.v1.HostMeshService", None, Access::Mesh,
@@ -227,7 +253,8 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
           "MeasureVolume", "EnsureSnapshot", "ExportFiles", "RemoveFiles", "EnsureRunning",
           "EnsureStopped", "EnsureMemorySnapshot", "EnsurePaused", "EnsureRevived", "MarkSandbox",
           "EnsurePoint", "UploadFiles", "AdoptVolume", "DisownVolume", "TryMount", "FlushMounts",
-          "ListScratch"]),
+          "ListScratch", "EnsureGate", "FlushCalls", "RunCommand", "SeedFile", "ApplyMerge",
+          "SettleMerge"]),
 ];
 
 static METHODS: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {

@@ -162,6 +162,11 @@ impl Tenant {
         berth_api::limits::check_labels(labels)
     }
 
+    /// Who calls, as logs name them. Empty if that is not known.
+    pub fn actor(&self) -> String {
+        self.key.as_ref().map(|key| format!("keys/{}", key.id)).unwrap_or_default()
+    }
+
     pub fn name(&self, kind: Kind, id: &str) -> String {
         Name { tenant: Some(&self.id), kind, id }.to_string()
     }

@@ -3,6 +3,7 @@
 pub mod access;
 mod config;
 mod dial;
+mod edit;
 mod identity;
 mod incoming;
 mod layer;
@@ -23,7 +24,7 @@ pub use dial::{Dialer, endpoint};
 pub use identity::{Authenticate, Caller, KeyInfo, Tenant};
 pub use layer::bearer;
 pub use member::{Member, check_host};
-pub use peer::{Mesh, Peer};
+pub use peer::{Captured, Mesh, Peer};
 pub use reach::{Reach, parse_range};
 pub use server::{Server, run};
 pub use shared::Shared;

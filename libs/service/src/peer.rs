@@ -9,15 +9,19 @@ use std::{
 use berth_api::{
     Fault, Reason, limits,
     mesh::v1::{
-        DescribeSnapshotRequest, DiscardFilesRequest, Files, HostAddress, LocateHostRequest,
-        PlaceDataRequest, RemoveFilesRequest, Source, discard_files_request::Removal, files::Owner,
+        DescribePolicyRequest, DescribeSandboxRequest, DescribeSnapshotRequest,
+        DiscardFilesRequest, Files, HostAddress, LocateHostRequest, PlaceDataRequest,
+        RecordEventRequest, RemoveFilesRequest, RouteSandboxRequest, Source,
+        discard_files_request::Removal, files::Owner,
         host_mesh_service_client::HostMeshServiceClient,
         mount_mesh_service_client::MountMeshServiceClient,
-        policy_mesh_service_client::PolicyMeshServiceClient,
+        policy_mesh_service_client::PolicyMeshServiceClient, route_sandbox_request::IfPaused,
         scheduler_mesh_service_client::SchedulerMeshServiceClient,
         snapshot_mesh_service_client::SnapshotMeshServiceClient,
         volume_mesh_service_client::VolumeMeshServiceClient,
     },
+    policy::v1::Policy,
+    volume::v1::Event,
 };
 use futures::future::BoxFuture;
 use http::{Request, Response, Uri};
@@ -94,6 +98,16 @@ impl Service<Request<Body>> for Peer {
     }
 }
 
+/// A snapshot that can be used.
+#[derive(Clone)]
+pub struct Captured {
+    pub uid: SnapshotUid,
+    /// What it was taken of.
+    pub source: Source,
+    /// A moment after its instant.
+    pub time: Option<prost_types::Timestamp>,
+}
+
 /// The other processes of the mesh.
 #[derive(Clone)]
 pub struct Mesh {
@@ -149,15 +163,58 @@ impl Mesh {
         MountMeshServiceClient::new(self.data_mount.clone())
     }
 
-    /// A captured snapshot's uid, and what it was taken of.
-    pub async fn describe_snapshot(
-        &self,
-        tenant: TenantUid,
-        id: &str,
-    ) -> Result<(SnapshotUid, Source), Fault> {
+    pub async fn describe_snapshot(&self, tenant: TenantUid, id: &str) -> Result<Captured, Fault> {
         let request = DescribeSnapshotRequest { tenant_uid: tenant.into(), snapshot_id: id.into() };
         let found = self.snapshots().describe_snapshot(request).await?.into_inner();
-        Ok((SnapshotUid::parse(&found.snapshot_uid)?, found.source.unwrap_or_default()))
+        let (uid, source) = (SnapshotUid::parse(&found.snapshot_uid)?, found.source);
+        Ok(Captured { uid, source: source.unwrap_or_default(), time: found.capture_time })
+    }
+
+    /// A sandbox and its volume, after moving them if their host is lost.
+    pub async fn describe_sandbox(&self, tenant: TenantUid, id: &str) -> Result<Source, Fault> {
+        let (tenant_uid, sandbox_id) = (tenant.into(), id.into());
+        let request = DescribeSandboxRequest { tenant_uid, sandbox_id, in_place: false };
+        Ok(self.scheduler().describe_sandbox(request).await?.into_inner())
+    }
+
+    /// Resumes a sandbox if it is paused, and gives its host.
+    pub async fn wake(&self, tenant: TenantUid, id: &str) -> Result<String, Fault> {
+        let (tenant_uid, sandbox_id, if_paused) = (tenant.into(), id.into(), IfPaused::Wake.into());
+        let request = RouteSandboxRequest { tenant_uid, sandbox_id, if_paused };
+        Ok(self.scheduler().route_sandbox(request).await?.into_inner().host)
+    }
+
+    /// The present version of a sandbox's policy. With none, the default.
+    pub async fn policy_of(&self, tenant: TenantUid, source: &Source) -> Result<Policy, Fault> {
+        match source.machine.as_ref().map(|machine| machine.policy_id.clone()) {
+            Some(policy_id) if !policy_id.is_empty() => {
+                let request = DescribePolicyRequest {
+                    tenant_uid: tenant.into(),
+                    policy_id,
+                    with_rules: true,
+                };
+                let found = self.policies().describe_policy(request).await?.into_inner().policy;
+                found.ok_or_else(|| Reason::NotConfigured.because("the policy service is too old"))
+            }
+            _ => Ok(Policy::default()),
+        }
+    }
+
+    /// Adds an event to a volume's log, and `lineage_uids` to its lineages.
+    pub async fn record(
+        &self,
+        tenant: TenantUid,
+        volume: &str,
+        event: Event,
+        lineage_uids: Vec<String>,
+    ) -> Result<(), Fault> {
+        let (tenant_uid, volume_uid, event) = (tenant.into(), volume.into(), Some(event));
+        let request = RecordEventRequest { tenant_uid, volume_uid, event, lineage_uids };
+        match self.volumes().record_event(request).await.map_err(Fault::from) {
+            // One of an earlier release keeps no log.
+            Err(fault) if fault.reason != Reason::UnknownMethod => Err(fault),
+            _ => Ok(()),
+        }
     }
 
     /// What the scheduler said of a host in the last few seconds, or `HostLost`.

@@ -22,6 +22,8 @@ use crate::{
 
 const LAST_TRACES: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// An unoptimised build keeps a copy of each nested future on the stack. Unused pages cost nothing.
+const STACK_BYTES: usize = 8 << 20;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A service's `main`: sets up what all share, and runs `service` until it returns.
@@ -35,7 +37,10 @@ pub fn run(
         // A service has a connection for each host, and a host has several files for each sandbox.
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-        let runtime = tokio::runtime::Runtime::new()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
         let traces = runtime.block_on(async { telemetry::start(name, &options) })?;
         let result = runtime.block_on(async { service(Server::new(name, options)?).await });
         if let Some(Err(error)) = traces.map(|traces| traces.shutdown_with_timeout(LAST_TRACES)) {

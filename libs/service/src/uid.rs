@@ -1,6 +1,9 @@
 //! Typed uids. They are UUIDv7, so their order is the order of creation.
 
-use std::fmt;
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
 
 use berth_api::Fault;
 use serde::{Deserialize, Serialize};
@@ -73,6 +76,27 @@ uids! {
 /// Reads a uid of any kind.
 pub fn parse(text: &str) -> Result<Uuid, Fault> {
     text.parse().map_err(|error| Fault::invalid("uid", error))
+}
+
+/// Reads a list of uids.
+pub fn parse_all(texts: &[String]) -> Result<Vec<Uuid>, Fault> {
+    texts.iter().map(|text| parse(text)).collect()
+}
+
+/// A uid that is the same for the same `base` and `purpose`.
+pub fn derive(base: impl Into<Uuid>, purpose: impl AsRef<[u8]>) -> Uuid {
+    Uuid::new_v5(&base.into(), purpose.as_ref())
+}
+
+/// When a uid was generated, rounded down to the millisecond.
+pub fn time_of(uid: impl Into<Uuid>) -> SystemTime {
+    let (seconds, nanos) = uid.into().get_timestamp().map_or((0, 0), |time| time.to_unix());
+    SystemTime::UNIX_EPOCH + Duration::new(seconds, nanos)
+}
+
+/// A name that nobody has chosen: `prefix`, and the random end of a uid.
+pub fn made_up_id(prefix: &str, uid: impl Into<Uuid>) -> String {
+    format!("{prefix}-{:012x}", uid.into().as_u128() & 0xffff_ffff_ffff)
 }
 
 /// Writes a field in which the empty string means none.

@@ -42,12 +42,18 @@ impl From<Status> for Error {
     }
 }
 
-impl From<Error> for Status {
+impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         match error {
-            Error::Fault(fault) => fault.into(),
-            Error::Database(_) => error.reason().because(error).into(),
+            Error::Fault(fault) => fault,
+            Error::Database(_) => error.reason().because(error),
         }
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        Fault::from(error).into()
     }
 }
 

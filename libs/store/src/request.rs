@@ -44,6 +44,11 @@ impl Request {
         Ok(Self { scope: scope.into(), id: id.into(), fingerprint: fingerprint.finalize().into() })
     }
 
+    /// For work that a service does unasked, and does not repeat.
+    pub fn none() -> Self {
+        Self { scope: Uuid::nil(), id: String::new(), fingerprint: [0; 32] }
+    }
+
     /// Runs `commit`, which must change nothing except through [`Database::begin`].
     ///
     /// On a repeat `commit` fails, at the latest when it records the id a second time. Looking for

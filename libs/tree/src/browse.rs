@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, io, ops::Range, time::SystemTime};
 
 use bytes::Bytes;
-use futures::{StreamExt, stream, stream::BoxStream};
+use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
 use crate::{
     Archive, Error, Result, Root, ZEROS,
@@ -105,6 +105,20 @@ impl Archive {
 
     /// The part of `range` that is within the file, in pieces of at most 1 MiB.
     pub fn read(&self, file: &Entry, range: Range<u64>) -> BoxStream<'static, Result<Bytes>> {
+        self.pieces(file, range, false).map_ok(|(_, piece)| piece).boxed()
+    }
+
+    /// The pieces between its holes, each with its offset.
+    pub fn read_data(&self, file: &Entry) -> BoxStream<'static, Result<(u64, Bytes)>> {
+        self.pieces(file, 0..file.size, true)
+    }
+
+    fn pieces(
+        &self,
+        file: &Entry,
+        range: Range<u64>,
+        skip_holes: bool,
+    ) -> BoxStream<'static, Result<(u64, Bytes)>> {
         let Body::File(content) = &file.body else {
             let error = io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file");
             return stream::iter([Err(Error::Io(error).at(&file.name))]).boxed();
@@ -114,6 +128,7 @@ impl Archive {
             extents: Extents::new(content),
             left: range.start..range.end.min(content.size),
             fetched: VecDeque::new(),
+            skip_holes,
         };
         stream::try_unfold(reading, |mut reading| async move {
             Ok(reading.next().await?.map(|piece| (piece, reading)))
@@ -138,15 +153,20 @@ struct Reading {
     extents: Extents,
     left: Range<u64>,
     fetched: VecDeque<(Extent, Option<Sealed>)>,
+    skip_holes: bool,
 }
 
 impl Reading {
-    async fn next(&mut self) -> Result<Option<Bytes>> {
+    async fn next(&mut self) -> Result<Option<(u64, Bytes)>> {
         if self.left.is_empty() {
             return Ok(None);
         }
         if self.fetched.is_empty() {
             self.fetch().await?;
+        }
+        if self.skip_holes {
+            let Some((extent, _)) = self.fetched.front() else { return Ok(None) };
+            self.left.start = extent.start;
         }
         let Range { start, end } = self.left;
         let piece = match self.fetched.pop_front_if(|(extent, _)| extent.start <= start) {
@@ -165,7 +185,7 @@ impl Reading {
             }
         };
         self.left.start += piece.len() as u64;
-        Ok(Some(piece))
+        Ok(Some((start, piece)))
     }
 
     async fn fetch(&mut self) -> Result<()> {

@@ -90,7 +90,7 @@ impl Archive {
     }
 
     /// Equal bytes may be in different chunks, since one side can have a hole where the other has zeros.
-    async fn same_content(&self, old: &Entry, new: &Entry) -> Result<bool> {
+    pub async fn same_content(&self, old: &Entry, new: &Entry) -> Result<bool> {
         let (Body::File(was), Body::File(is)) = (&old.body, &new.body) else {
             return Ok(old.body == new.body);
         };

@@ -10,6 +10,7 @@ mod changes;
 mod collect;
 mod compare;
 mod cursor;
+mod digest;
 mod error;
 mod index;
 mod inode;

@@ -8,20 +8,20 @@
 use crate::{CALLS, RESULTS, Refusal, TooLarge, set::Set};
 
 /// One place where a workflow performs an action.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Call {
     pub name: String,
     pub action: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Contract {
     pub(crate) calls: Vec<Call>,
     pub(crate) results: Vec<Goal>,
 }
 
 /// One result.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Goal {
     pub name: String,
     pub calls: Set,

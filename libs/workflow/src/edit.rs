@@ -1,13 +1,27 @@
 //! The checkpoint, and the six forms of fork, restore and merge. Each derives the new tree from the
 //! old one, so an edit cannot leave a result out by omitting it.
 
-use crate::{BranchId, Contract, GroupId, Refusal, Run, Side, run::Record, tree::Tree};
+use crate::{BranchId, Call, Contract, GroupId, Refusal, Run, Side, run::Record, tree::Tree};
 
 /// What a branch had left to do when it was snapshotted.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Checkpoint(Contract);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Checkpoint {
+    /// The calls that may come first, whether or not that is safe.
+    pub fn next_calls(&self) -> impl Iterator<Item = &Call> {
+        let calls = self.0.calls.iter().enumerate();
+        calls.filter(|(at, call)| self.0.next_named(&call.name) == Some(*at)).map(|(_, call)| call)
+    }
+}
+
+impl From<Contract> for Checkpoint {
+    fn from(whole: Contract) -> Self {
+        Self(whole)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Fork {
     /// One arm finishes: that which makes the first call.
     Choice,

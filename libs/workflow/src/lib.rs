@@ -31,7 +31,7 @@ pub use self::{
     error::{Malformed, Refusal, Stuck, TooLarge},
     orders::Orders,
     register::Required,
-    run::Run,
+    run::{Record, Run},
     tree::{BranchId, GroupId, Side},
     ways::{Answer, Step, Ways},
 };

@@ -16,20 +16,33 @@ pub struct Run {
     ways: Ways,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Record {
-    pub tree: Tree,
-    pub sent: Sent,
+/// All of a run but its orders. It is stored, so its form and those of its parts do not change.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Record {
+    pub(crate) tree: Tree,
+    pub(crate) sent: Sent,
     /// No id of a branch or a group is given out twice.
-    pub last_id: u64,
+    pub(crate) last_id: u64,
 }
 
 impl Run {
     /// Its one branch is [`BranchId::FIRST`].
     pub fn begin(contract: Contract, orders: Orders) -> Result<Self, Refusal> {
         let tree = Tree::Branch(BranchId::FIRST, contract);
-        let record = Record { tree, sent: Sent::default(), last_id: BranchId::FIRST.0 };
+        Self::resume(Record { tree, sent: Sent::default(), last_id: BranchId::FIRST.0 }, orders)
+    }
+
+    /// Goes on from [`Self::record`].
+    pub fn resume(record: Record, orders: Orders) -> Result<Self, Refusal> {
         Ok(Self { ways: record.check(&orders)?, record, orders })
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    pub fn has_sent(&self, action: &str) -> bool {
+        self.record.sent.actions.contains(action)
     }
 
     pub fn ways(&self) -> &Ways {
@@ -68,7 +81,7 @@ impl Run {
 }
 
 impl Record {
-    pub fn new_id(&mut self) -> u64 {
+    pub(crate) fn new_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
     }

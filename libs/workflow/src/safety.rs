@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// What has been sent. No edit takes any of it back.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Sent {
     pub actions: BTreeSet<String>,
     pub place: Place,

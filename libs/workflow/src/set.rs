@@ -5,7 +5,9 @@ use std::{
     ops::{BitAnd, BitOr, Sub},
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Set(u128);
 
 impl Set {

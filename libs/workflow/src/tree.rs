@@ -7,14 +7,16 @@ use std::{iter, mem, slice};
 
 use crate::{Contract, Refusal};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct BranchId(pub(crate) u64);
 
 /// Two arms that a merge may name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct GroupId(pub(crate) u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Side {
     Left = 0,
     Right = 1,
@@ -27,7 +29,7 @@ impl BranchId {
 
 type Arms = Box<[Tree; 2]>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Tree {
     Branch(BranchId, Contract),
     /// The first call chooses its side.

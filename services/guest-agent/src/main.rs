@@ -4,6 +4,7 @@
 //! sandbox runs on another, so a slow mount holds up only the calls that touch it. The binary is
 //! static, and uses no program, library or name service of the image.
 
+mod errand;
 mod files;
 mod grpc;
 mod hostname;
@@ -30,7 +31,9 @@ use berth_sys::spawn;
 use crate::{grpc::Agent, process::Reaper, sandbox::Spare, transport::Tether};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    if std::process::id() != 1 {
+    if errand::is_command() {
+        std::process::exit(errand::command());
+    } else if std::process::id() != 1 {
         return Err("berth-guest-agent runs only as process 1 of a sandbox".into());
     }
     let child_signals = init::become_init()?;

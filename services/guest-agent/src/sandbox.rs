@@ -9,6 +9,7 @@ use std::{
 use berth_api::{Fault, Reason, common::v1::Machine};
 
 use crate::{
+    errand::{self, Errands},
     files::Files,
     hostname::Hostname,
     mounts,
@@ -30,6 +31,7 @@ const DEFAULT_MAX_PROCESSES: u32 = 1024;
 pub struct Spare {
     spool: Spool,
     cgroups: Cgroups,
+    errands: Errands,
     reaper: Arc<Reaper>,
     tether: Tether,
     /// Keeps a thread for the first command.
@@ -40,6 +42,7 @@ pub struct Sandbox {
     pub processes: Processes,
     pub files: Files,
     pub requests: Requests,
+    pub errands: Errands,
     hostname: Arc<Mutex<Hostname>>,
     tether: Tether,
     /// Holds and releases take turns, in the order in which they came.
@@ -51,7 +54,8 @@ impl Spare {
         let spool = Spool::open(Path::new(SPOOL)).map_err(doing("open", SPOOL))?;
         let cgroups = Cgroups::create().map_err(doing("make", "the cgroups"))?;
         root::prepare()?;
-        Ok(Self { spool, cgroups, reaper, tether, thread: task::reserve_thread() })
+        let errands = Errands::listen().map_err(doing("listen for", "the berth command"))?;
+        Ok(Self { spool, cgroups, errands, reaper, tether, thread: task::reserve_thread() })
     }
 
     /// Runs a program that ends at once. gVisor then has an address space ready for the first
@@ -62,7 +66,7 @@ impl Spare {
 
     /// Enters the sandbox's root. This cannot be undone, or tried a second time.
     pub fn boot(self, hostname: &str, machine: Machine) -> io::Result<Sandbox> {
-        let Self { spool, mut cgroups, reaper, tether, thread } = self;
+        let Self { spool, mut cgroups, errands, reaper, tether, thread } = self;
         drop(thread);
         let image = machine.image_config.unwrap_or_default();
         let limit = machine.resources.map(|resources| resources.max_processes);
@@ -74,6 +78,7 @@ impl Spare {
         let hostname = Arc::new(Mutex::new(Hostname::establish(hostname)?));
         // A sandbox that lacks these is of more use than one that cannot start.
         let _ = resolver::establish();
+        let _ = errand::install();
         let _ = root::hand_over_workspace(&image.user);
         machine.mounts.iter().try_for_each(mounts::show)?;
 
@@ -84,6 +89,7 @@ impl Spare {
             processes: Processes::new(launcher, spool),
             files: Files::new(image.user),
             requests: Requests::default(),
+            errands,
             hostname,
             tether,
             held: Default::default(),

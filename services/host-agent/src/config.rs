@@ -57,6 +57,9 @@ pub struct Arguments {
     /// With `false` sandboxes have only loopback, and none that has a policy runs here.
     #[arg(long, env = "BERTH_NETWORK", default_value = "true", action = ArgAction::Set)]
     pub network: bool,
+    /// With `false` commands and file calls are left out of the volumes' event logs.
+    #[arg(long, env = "BERTH_LOG_CALLS", default_value = "true", action = ArgAction::Set)]
+    pub log_calls: bool,
     /// The egress proxy. Default: berth-egress, beside this program.
     #[arg(long, env = "BERTH_EGRESS_PROXY")]
     pub egress_proxy: Option<PathBuf>,

@@ -24,11 +24,13 @@ use crate::{
     durable::{Cache, Timer, Transfers},
     error::{Error, Result},
     fence::Fences,
+    journal::Journal,
     lease::Lease,
     mounts::Mounts,
     report::Endings,
     sandbox::{Runs, Spares, limits},
     scope::Replacements,
+    session::Gates,
 };
 
 #[derive(Clone)]
@@ -52,6 +54,8 @@ pub struct State {
     pub mesh: Mesh,
     pub tasks: Tasks,
     pub fences: Fences,
+    pub gates: Gates,
+    pub journal: Journal,
     pub runs: Runs,
     pub spares: Spares,
     pub endings: Endings,
@@ -105,7 +109,7 @@ impl Host {
             lease: Lease::default(),
             mounts: Mounts::open(&arguments.mounts, &data_dir, fence.clone())?,
             data_dir,
-            boundary: Boundary::open(arguments, fence, &server.tasks).await?,
+            boundary: Boundary::open(arguments, fence, server).await?,
             replacements: Replacements::default(),
             scope_filter: program(&arguments.scope_filter, "berth-scope")?,
             registries: AddressGuard::new(
@@ -115,6 +119,8 @@ impl Host {
             mesh: server.mesh.clone(),
             tasks: server.tasks.clone(),
             fences: Fences::default(),
+            gates: Gates::default(),
+            journal: Journal::new(arguments.log_calls),
             runs: Runs::new(arguments.max_sandboxes),
             spares: Spares::new(
                 arguments.warm_sandboxes.into(),

@@ -11,13 +11,16 @@ mod files;
 mod grpc;
 mod guest;
 mod host;
+mod journal;
 mod lease;
 mod memory;
+mod merge;
 mod mounts;
 mod relay;
 mod report;
 mod sandbox;
 mod scope;
+mod session;
 
 use std::process::ExitCode;
 
@@ -42,8 +45,9 @@ fn main() -> ExitCode {
         server.tasks.spawn(host.clone().keep_networks());
         server.tasks.spawn(host.clone().watch_scopes());
         server.tasks.spawn(host.clone().send_audit());
+        server.tasks.spawn(host.clone().send_calls());
         let served = server.serve(grpc::routes(host.clone()), grpc::SERVICES).await;
-        tokio::join!(host.drop_spares(), host.send_last_audit());
+        tokio::join!(host.drop_spares(), host.send_last_audit(), host.send_last_calls());
         served
     })
 }

@@ -30,12 +30,7 @@ pub struct Change {
 
 impl Change {
     pub fn new(caller: &Caller, tenant: Tenant, request: Request) -> Self {
-        let actor = match (caller, &tenant.key) {
-            (Caller::Admin, _) => "admin".into(),
-            (_, Some(key)) => format!("keys/{}", key.id),
-            // A gateway of the last release does not say.
-            (_, None) => String::new(),
-        };
+        let actor = if *caller == Caller::Admin { "admin".into() } else { tenant.actor() };
         Self { tenant, request, actor }
     }
 

@@ -26,6 +26,20 @@ pub enum Refusal {
     NoMasterKey,
     #[error("the policy service has no BERTH_PREVIEW_URL, which previews need")]
     NoPreviewUrl,
+    #[error("{0} is {1}")]
+    EffectState(String, &'static str),
+    #[error("its host is of an earlier release, and cannot enforce this policy")]
+    OldHost,
+    #[error("a workflow may have {0} forks, restores and merges")]
+    TooManyEdits(i64),
+    #[error("sandbox \"{0}\" has no workflow")]
+    NoWorkflow(String),
+    #[error("it already shares the workflow of sandbox \"{0}\"; delete that first")]
+    HasWorkflow(String),
+    #[error("the workflow refuses: {0}")]
+    Unsafe(String),
+    #[error("the workflow waits for {0}")]
+    Waiting(String),
     #[error(transparent)]
     Sealed(#[from] berth_keys::Error),
     #[error("cannot make a certificate: {0}")]
@@ -38,8 +52,15 @@ impl From<Refusal> for Fault {
         let reason = match &refusal {
             UnknownToken => Reason::BadToken,
             NotEmpty { .. } => Reason::TenantNotEmpty,
-            TooMany(..) | TooManyRepeats(..) => Reason::LimitExceeded,
-            Stronger(_) | OtherSandbox(_) | OtherHost(_) | OtherPolicy => Reason::NotAllowed,
+            TooMany(..) | TooManyRepeats(..) | TooManyEdits(_) => Reason::LimitExceeded,
+            Stronger(_) | OtherSandbox(_) | OtherHost(_) | OtherPolicy | OldHost => {
+                Reason::NotAllowed
+            }
+            EffectState(..) => Reason::WrongEffectState,
+            NoWorkflow(_) => Reason::NotFound,
+            HasWorkflow(_) => Reason::AlreadyExists,
+            Unsafe(_) => Reason::UnsafeEdit,
+            Waiting(_) => Reason::Unavailable,
             InUse { policy, .. } => {
                 return Reason::PolicyInUse.because(&refusal).about(Kind::Policy, policy);
             }

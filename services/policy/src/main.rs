@@ -1,10 +1,11 @@
-//! The policy service: tenants, keys, policies, secrets, previews and the audit log.
+//! The policy service: tenants, keys, policies, secrets, previews, the audit log and the ledger of effects.
 
 mod audit;
 mod authority;
 mod binding;
 mod change;
 mod check;
+mod effect;
 mod error;
 mod grant;
 mod grpc;
@@ -18,6 +19,7 @@ mod sweep;
 mod tenant;
 mod token;
 mod vault;
+mod workflow;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
@@ -73,6 +75,7 @@ fn main() -> ExitCode {
             feeds: Arc::default(),
         };
         server.tasks.reconcile(policy.clone(), Policy::reconcile);
+        server.tasks.reconcile(policy.clone(), Policy::give_up_on_attempts);
         let pruning = policy.clone();
         server.tasks.every(PRUNE_INTERVAL, "prune old rows", move || pruning.clone().prune());
         server.serve(grpc::routes(policy), grpc::SERVICES).await

@@ -36,7 +36,7 @@ pub struct Draft<'a> {
     pub id: &'a str,
     pub labels: Labels,
     pub update: Update,
-    /// Only `egress` and `scope`.
+    /// Only `egress`, `scope` and `require_handoff`.
     pub rules: api::Policy,
 }
 
@@ -157,7 +157,9 @@ fn compile(rules: &api::Policy) -> Result<Egress, Problem> {
         }
     }
     if egress.inspected_domains().len() > INSPECTED_DOMAINS {
-        let cause = format!("{INSPECTED_DOMAINS} hosts may have `methods`, `paths` or `inject`");
+        let cause = format!(
+            "{INSPECTED_DOMAINS} hosts may have `methods`, `paths`, `inject`, `effect` or `model`"
+        );
         return Err(Problem::new("egress", cause));
     }
     Ok(egress)

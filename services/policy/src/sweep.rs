@@ -8,8 +8,10 @@ use berth_api::{
         DeleteSandboxRequest, ListSandboxesRequest, sandbox_service_client::SandboxServiceClient,
     },
     snapshot::v1::{
-        DeleteImageRequest, DeleteSnapshotRequest, ListImagesRequest, ListSnapshotsRequest,
-        image_service_client::ImageServiceClient, snapshot_service_client::SnapshotServiceClient,
+        DeleteImageRequest, DeleteManifestRequest, DeleteSnapshotRequest, ListImagesRequest,
+        ListManifestsRequest, ListSnapshotsRequest, image_service_client::ImageServiceClient,
+        manifest_service_client::ManifestServiceClient,
+        snapshot_service_client::SnapshotServiceClient,
     },
     volume::v1::{
         DeleteVolumeRequest, ListVolumesRequest, volume_service_client::VolumeServiceClient,
@@ -24,13 +26,20 @@ use crate::{
 };
 
 /// Sandboxes come first, since a volume or a mount cannot go while one has it.
-const OWNED: [Owned; 5] =
-    [Owned::Sandboxes, Owned::Volumes, Owned::Snapshots, Owned::Images, Owned::Mounts];
+const OWNED: [Owned; 6] = [
+    Owned::Sandboxes,
+    Owned::Volumes,
+    Owned::Manifests,
+    Owned::Snapshots,
+    Owned::Images,
+    Owned::Mounts,
+];
 
 #[derive(Clone, Copy)]
 enum Owned {
     Sandboxes,
     Volumes,
+    Manifests,
     Snapshots,
     Images,
     Mounts,
@@ -77,6 +86,7 @@ impl Owned {
         let (kind, peer) = match self {
             Self::Sandboxes => (Kind::Sandbox, &mesh.scheduler),
             Self::Volumes => (Kind::Volume, &mesh.volume),
+            Self::Manifests => (Kind::Manifest, &mesh.snapshot),
             Self::Snapshots => (Kind::Snapshot, &mesh.snapshot),
             Self::Images => (Kind::Image, &mesh.snapshot),
             Self::Mounts => (Kind::Mount, &mesh.data_mount),
@@ -95,6 +105,11 @@ impl Owned {
                 let mut client = VolumeServiceClient::new(peer);
                 let page = client.list_volumes(ListVolumesRequest::default()).await?;
                 page.into_inner().volumes.into_iter().map(|volume| volume.name).collect()
+            }
+            Self::Manifests => {
+                let mut client = ManifestServiceClient::new(peer);
+                let page = client.list_manifests(ListManifestsRequest::default()).await?;
+                page.into_inner().manifests.into_iter().map(|manifest| manifest.name).collect()
             }
             Self::Snapshots => {
                 let mut client = SnapshotServiceClient::new(peer);
@@ -123,6 +138,10 @@ impl Owned {
             Self::Volumes => {
                 let request = DeleteVolumeRequest { name, ..Default::default() };
                 VolumeServiceClient::new(peer).delete_volume(request).await?
+            }
+            Self::Manifests => {
+                let request = DeleteManifestRequest { name, ..Default::default() };
+                ManifestServiceClient::new(peer).delete_manifest(request).await?
             }
             Self::Snapshots => {
                 let request = DeleteSnapshotRequest { name, ..Default::default() };

@@ -24,6 +24,8 @@ pub enum Refusal {
         "snapshot \"{0}\" has a volume and no root; fork it as a volume, and create a sandbox on that"
     )]
     NoRoot(String),
+    #[error("the {0} would be {1:?}, which is not that of the manifest")]
+    Differs(&'static str, String),
     #[error("a volume named \"{0}\" already exists; give it as the sandbox's volume, or delete it")]
     VolumeExists(String),
     #[error("sandbox \"{0}\" was deleted, or could not be made, while this call ran")]
@@ -78,6 +80,7 @@ impl From<Refusal> for berth_store::Error {
             }
             Refusal::PolicyGone(id) => Reason::NotFound.because(&refusal).about(Kind::Policy, id),
             Refusal::NoRoot(_) => Fault::invalid("source", refusal),
+            Refusal::Differs(..) => Reason::NotReproducible.because(refusal),
             Refusal::VolumeExists(id) => {
                 Reason::AlreadyExists.because(&refusal).about(Kind::Volume, id)
             }

@@ -6,7 +6,9 @@ pub enum Refusal {
     Collected,
     #[error("a tenant may import {0} images at once; wait for one to finish")]
     TooManyImports(usize),
-    #[error("a tenant may have {0} diffs and lints open at once; read or close one")]
+    #[error(
+        "a tenant may have {0} diffs, lints, merges and briefings open at once; read or close one"
+    )]
     TooManySurveys(usize),
     #[error(
         "a workspace was deleted or changed while it was read, and its old files were collected"
@@ -30,6 +32,20 @@ pub enum Refusal {
     UnknownTenant,
     #[error("the collection lost its lease")]
     CollectionStopped,
+    #[error("they have no common ancestor; name a snapshot to use as one (--base)")]
+    NoAncestor,
+    #[error(
+        "their common ancestor, {0}, can no longer be read; name a snapshot to use in its place (--base)"
+    )]
+    AncestorGone(String),
+    #[error("a merge may {0}; leave some paths out for good (--keep), and copy those")]
+    MergeTooLarge(String),
+    #[error("the call was cut off, and has been undone")]
+    Undone,
+    #[error("it is not reproducible: {}", .0.join("; "))]
+    NotReproducible(Vec<String>),
+    #[error("its files are gone: the manifest and snapshot {0} have both been deleted")]
+    FilesGone(String),
     #[error("{0} is still running")]
     Occupied(&'static str),
 }
@@ -38,6 +54,7 @@ impl From<Refusal> for berth_store::Error {
     fn from(refusal: Refusal) -> Self {
         let reason = match refusal {
             Refusal::Collected
+            | Refusal::FilesGone(_)
             | Refusal::VolumeGone
             | Refusal::TenantDestroyed
             | Refusal::UnknownTenant => Reason::NotFound,
@@ -46,6 +63,10 @@ impl From<Refusal> for berth_store::Error {
             Refusal::Busy | Refusal::UploadStopped | Refusal::Changing | Refusal::Destroying => {
                 Reason::Unavailable
             }
+            Refusal::NoAncestor | Refusal::AncestorGone(_) => Reason::NoAncestor,
+            Refusal::MergeTooLarge(_) => Reason::LimitExceeded,
+            Refusal::Undone => Reason::Unavailable,
+            Refusal::NotReproducible(_) => Reason::NotReproducible,
             Refusal::NoStore => Reason::NotDurable,
             Refusal::CollectionStopped | Refusal::Occupied(_) => Reason::NotReady,
         };

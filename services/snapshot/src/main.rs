@@ -58,6 +58,7 @@ fn main() -> ExitCode {
             tenant_imports: Arc::default(),
         };
         server.tasks.reconcile(snapshots.clone(), Snapshots::reconcile);
+        server.tasks.reconcile(snapshots.clone(), Snapshots::finish_runs);
         snapshots.keep_durable();
         let pool = snapshots.database.pool.clone();
         server.tasks.every(PRUNE_INTERVAL, "prune old rows", move || store::prune(pool.clone()));

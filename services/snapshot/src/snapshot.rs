@@ -1,15 +1,15 @@
 //! Taking and deleting snapshots. A crash leaves one `Making`, and it is captured a little later:
 //! its caller has had no answer yet, so no earlier instant was promised.
 
+use std::time::Instant;
+
 use berth_api::{
     Fault,
     common::v1::SavedMemory,
     limits::Labels,
-    mesh::v1::{
-        DescribeSandboxRequest, DescribeVolumeRequest, EnsureMemorySnapshotRequest,
-        EnsureSnapshotRequest, Source,
-    },
+    mesh::v1::{DescribeVolumeRequest, EnsureMemorySnapshotRequest, EnsureSnapshotRequest, Source},
     name::Kind,
+    volume::v1::{Event, event},
 };
 use berth_service::uid::{SnapshotUid, TenantUid};
 use berth_store::{Attempt, Lock, Request, Result};
@@ -40,13 +40,7 @@ impl Snapshots {
             let (tenant_uid, uid) = (tenant.into(), SnapshotUid::generate());
             let source = match subject {
                 Subject::Sandbox { id, with_memory } => {
-                    let request = DescribeSandboxRequest {
-                        tenant_uid,
-                        sandbox_id: id.into(),
-                        in_place: false,
-                    };
-                    let described = self.mesh.scheduler().describe_sandbox(request).await?;
-                    Source { with_memory, ..described.into_inner() }
+                    Source { with_memory, ..self.mesh.describe_sandbox(tenant, id).await? }
                 }
                 Subject::Volume(id) => {
                     let request = DescribeVolumeRequest { tenant_uid, volume_id: id.into() };
@@ -80,6 +74,7 @@ impl Snapshots {
     /// automatic one stays while it is held, so that a fork's other children do not try again.
     pub async fn capture(&self, mut snapshot: Snapshot, _lock: &Lock) -> Result<Snapshot> {
         let taken = self.ask_host(&snapshot).await;
+        let answered = self.durable.is_some().then(Instant::now);
         if taken.as_ref().is_err_and(|error| error.is_final()) {
             let mut transaction = self.database.pool.begin().await?;
             Request::forget(&mut transaction, snapshot.uid).await?;
@@ -87,10 +82,16 @@ impl Snapshots {
             transaction.commit().await?;
         }
         snapshot.source.0.memory = taken?;
+        if let Some(id) = &snapshot.id {
+            let source = &snapshot.source.0;
+            let event =
+                Event::new(snapshot.uid, event::Kind::Snapshot, id).about(&source.sandbox_id);
+            let event = event.with("snapshot", id);
+            self.mesh.record(snapshot.tenant_uid, &source.volume_uid, event, Vec::new()).await?;
+        }
         // An automatic snapshot lasts only while it is held, so that it never keeps a volume full.
         let state = if snapshot.id.is_some() { State::Ready } else { State::Deleted };
-        snapshots::record_capture(&self.database.pool, &snapshot, state, self.durable.is_some())
-            .await?;
+        snapshots::record_capture(&self.database.pool, &snapshot, state, answered).await?;
         if state == State::Ready {
             self.wake_queue();
         }

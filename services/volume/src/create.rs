@@ -7,12 +7,12 @@ use berth_api::{
     mesh::v1::Source,
     name::Kind,
 };
-use berth_service::uid::{SnapshotUid, TenantUid, VolumeUid};
+use berth_service::uid::{self, SnapshotUid, TenantUid, VolumeUid};
 use berth_store::{Attempt, Request, Result};
 
 use crate::{
     Volumes,
-    store::{self, NewVolume, Volume},
+    store::{self, Kin, NewVolume, Volume},
 };
 
 pub const DEFAULT_SIZE: u64 = 10 * GIB;
@@ -25,6 +25,10 @@ pub enum Origin<'a> {
 
 pub fn size(bytes: u64, default: u64) -> Result<u64, Fault> {
     limits::size("size_bytes", bytes, default, MIB..=64 * TIB)
+}
+
+pub fn kin(volume: &str, lineages: &[String]) -> Result<Kin, Fault> {
+    Ok(Kin { volume: VolumeUid::parse_optional(volume)?, lineages: uid::parse_all(lineages)? })
 }
 
 impl Volumes {
@@ -48,6 +52,10 @@ impl Volumes {
                 host: self.mesh.place_near(tenant, &source.host).await?,
                 writer: None,
                 source_snapshot,
+                kin: match source_snapshot {
+                    Some(_) => kin(&source.volume_uid, &source.lineages())?,
+                    None => Kin::default(),
+                },
                 capture: matches!(origin, Origin::Volume(_)).then_some(source),
             };
             let lock = self.database.lock(new.uid).await?;
@@ -79,8 +87,8 @@ impl Volumes {
                 (Some(SnapshotUid::generate()), self.find_usable(tenant, id).await?.source())
             }
             Origin::Snapshot(id) => {
-                let (snapshot, source) = self.mesh.describe_snapshot(tenant, id).await?;
-                (Some(snapshot), source)
+                let found = self.mesh.describe_snapshot(tenant, id).await?;
+                (Some(found.uid), found.source)
             }
         })
     }

@@ -22,6 +22,20 @@ pub enum Refusal {
     Superseded,
     #[error("another change to the volume overtook this one")]
     Overtaken,
+    #[error("session {0} is still open; end it, or take it over (--take-over)")]
+    SessionOpen(uuid::Uuid),
+    #[error("{0}")]
+    NoSession(&'static str),
+    #[error("that is not the digest of {0} as it is now; begin again to read it")]
+    HandoffChanged(String),
+    #[error("`git {0}` failed: {1}")]
+    Git(&'static str, String),
+    #[error("a volume may have {0} {1}")]
+    TooMany(u64, &'static str),
+    #[error("the log is damaged at event {0}: {1}")]
+    Damaged(u64, &'static str),
+    #[error("host \"{0}\" does not hold that volume")]
+    OtherHost(String),
 }
 
 impl From<Refusal> for berth_store::Error {
@@ -36,6 +50,13 @@ impl From<Refusal> for berth_store::Error {
             }
             Refusal::Superseded => Reason::Conflict.because(refusal),
             Refusal::Overtaken => Reason::Unavailable.because(refusal),
+            Refusal::SessionOpen(_) => Reason::SessionOpen.because(refusal),
+            Refusal::NoSession(_) => Reason::NoSession.because(refusal),
+            Refusal::HandoffChanged(_) => Reason::HandoffChanged.because(refusal),
+            Refusal::Git(..) => Reason::GitFailed.because(refusal),
+            Refusal::TooMany(..) => Reason::LimitExceeded.because(refusal),
+            Refusal::Damaged(at, _) => Reason::DataDamaged.because(&refusal).with("sequence", at),
+            Refusal::OtherHost(_) => Reason::NotAllowed.because(refusal),
             Refusal::Shrinking(_) => Fault::invalid("size_bytes", refusal),
         })
     }

@@ -4,7 +4,7 @@
 
 use berth_api::{
     Fault, Reason,
-    mesh::v1::{DescribeSandboxRequest, HostAddress, RelocateVolumeRequest},
+    mesh::v1::{HostAddress, RelocateVolumeRequest},
 };
 use berth_service::uid::{OperationUid, TenantUid, VolumeUid};
 use berth_store::{Error, Result};
@@ -42,17 +42,18 @@ impl Volumes {
         }
         match volume.writer_id {
             Some(sandbox_id) => {
-                let request = DescribeSandboxRequest {
-                    tenant_uid: tenant.into(),
-                    sandbox_id,
-                    in_place: false,
-                };
-                self.mesh.scheduler().describe_sandbox(request).await?;
+                self.mesh.describe_sandbox(tenant, &sandbox_id).await?;
             }
             None => self.move_if_free(volume.uid, &volume.host, true).await?,
         }
         let volume = store::find(&self.database.pool, tenant, id).await?;
         if self.is_lost(&volume).await? { Err(Refusal::Overtaken.into()) } else { Ok(volume) }
+    }
+
+    /// A volume, for the host that holds it.
+    pub async fn held_by(&self, host: &str, uid: VolumeUid) -> Result<Volume> {
+        let found = store::get(&self.database.pool, uid).await?;
+        Ok(found.filter(|it| it.host == host).ok_or_else(|| Refusal::OtherHost(host.into()))?)
     }
 
     /// Moves all that can move, and then fails if one could not.

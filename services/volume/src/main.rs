@@ -1,22 +1,28 @@
-//! The volume service: volumes and their one writer.
+//! The volume service: volumes, their one writer, their sessions and their event logs.
 
 mod change;
 mod create;
+mod errand;
 mod error;
 mod grpc;
 mod hosts;
+mod log;
 mod reconcile;
+mod record;
 mod relocate;
+mod session;
 mod settle;
 mod store;
 mod wait;
 mod writer;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use berth_service::{Mesh, Options};
+use berth_service::{Mesh, Options, Slots};
 use berth_store::{Database, Notices};
 use clap::Parser;
+
+const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Keeps volumes. Needs BERTH_DATABASE_URL.
 #[derive(Parser)]
@@ -31,15 +37,22 @@ struct Volumes {
     database: Database,
     notices: Notices,
     mesh: Mesh,
+    visits: Arc<Slots>,
 }
 
 fn main() -> ExitCode {
     berth_service::run("volume", Arguments::parse().options, async |server| {
         let database = Database::open(&server, "volume", sqlx::migrate!()).await?;
         let notices = Notices::listen(&database, &server.tasks);
-        let volumes = Volumes { database, notices, mesh: server.mesh.clone() };
+        let (mesh, visits) = (server.mesh.clone(), session::places_for_visits().into());
+        let volumes = Volumes { database, notices, mesh, visits };
         server.tasks.reconcile(volumes.clone(), Volumes::reconcile);
         server.tasks.reconcile(volumes.clone(), Volumes::finish_moves);
+        server.tasks.reconcile(volumes.clone(), Volumes::finish_sessions);
+        let pool = volumes.database.pool.clone();
+        server
+            .tasks
+            .every(PRUNE_INTERVAL, "prune old logs", move || store::logs::prune(pool.clone()));
         server.serve(grpc::routes(volumes), grpc::SERVICES).await
     })
 }

@@ -104,6 +104,7 @@ impl Volumes {
             holder_uid: plan.holder.into(),
             target_uid: plan.point.into(),
             capture: None,
+            lineage_only: false,
         };
         match self.mesh.snapshots().take_hold(hold).await.map_err(berth_store::Error::from) {
             // A later point has taken its place.
@@ -131,6 +132,9 @@ impl Volumes {
             snapshot_uid: plan.point.into(),
             // Its old host may have come back meanwhile, and made later files durable.
             only_if_head: recovering,
+            recovered: answer
+                .recovery
+                .map(|_| Source { restores: volume.restores + 1, ..volume.source() }),
         };
         self.mesh.snapshots().fence_head(fence).await?;
         Ok(())

@@ -1,16 +1,19 @@
 //! Brings a volume out of a transitional state. Every step is safe to repeat, so whoever has the
 //! lock next carries on from wherever a crash stopped.
 
-use berth_api::mesh::v1::{
-    EnsureVolumeRequest, ForgetHeadRequest, ReleaseHoldsRequest, ResizeVolumeRequest,
-    TakeHoldRequest, files::Owner,
+use berth_api::{
+    mesh::v1::{
+        EnsureVolumeRequest, ForgetHeadRequest, ReleaseHoldsRequest, ResizeVolumeRequest,
+        TakeHoldRequest, files::Owner,
+    },
+    volume::v1::{Event, event::Kind},
 };
 use berth_service::uid::{VolumeUid, or_empty};
 use berth_store::{Lock, Request, Result};
 
 use crate::{
     Volumes,
-    store::{self, State, Volume},
+    store::{self, State, Volume, logs},
 };
 
 impl Volumes {
@@ -34,6 +37,11 @@ impl Volumes {
                     self.undo(&volume).await?;
                     return Err(error);
                 }
+                Ok(()) if volume.source_snapshot_uid.is_some() => {
+                    let text = format!("forked as {}", volume.id);
+                    let event = Event::new(volume.uid, Kind::Fork, text).with("volume", &volume.id);
+                    return logs::branch(&self.database.pool, &volume, event).await.map(Some);
+                }
                 made => made?,
             },
         }
@@ -47,6 +55,7 @@ impl Volumes {
                 holder_uid: volume.uid.into(),
                 target_uid: snapshot.into(),
                 capture: volume.capture.clone().map(|source| source.0),
+                lineage_only: false,
             };
             self.mesh.snapshots().take_hold(hold).await?;
         }
@@ -86,7 +95,7 @@ impl Volumes {
             volume_uid: volume.uid.into(),
         };
         self.mesh.snapshots().forget_head(head).await?;
-        if volume.source_snapshot_uid.is_some() {
+        if volume.source_snapshot_uid.or(volume.restored_snapshot_uid).is_some() {
             let holds =
                 ReleaseHoldsRequest { holder_uids: vec![volume.uid.into()], keep_lineage: false };
             self.mesh.snapshots().release_holds(holds).await?;

@@ -14,7 +14,8 @@ use crate::{
     Volumes,
     create::{self, DEFAULT_SIZE},
     error::Refusal,
-    store::{self, NewVolume, State, Volume, Writer},
+    session,
+    store::{self, Kin, NewVolume, State, Volume, Writer},
 };
 
 /// A volume to make for its writer.
@@ -22,6 +23,7 @@ pub struct Provision {
     pub host: String,
     pub size_bytes: u64,
     pub snapshot: Option<SnapshotUid>,
+    pub kin: Kin,
 }
 
 impl Volumes {
@@ -50,6 +52,7 @@ impl Volumes {
                     writer: Some(writer),
                     source_snapshot: provision.snapshot,
                     capture: None,
+                    kin: provision.kin,
                 };
                 store::insert(pool, new).await?
             }
@@ -85,7 +88,10 @@ impl Volumes {
             self.mesh.discard(&volume.host, Removal::Disown(root)).await?;
         }
         if !delete {
-            return store::detach(&self.database.pool, uid).await;
+            let mut transaction = self.database.pool.begin().await?;
+            store::detach(&mut transaction, uid).await?;
+            session::abandon(&mut transaction, uid, "its sandbox was deleted").await?;
+            return Ok(transaction.commit().await?);
         }
         let volume = store::set_state(&self.database.pool, uid, State::Deleting).await?;
         self.advance(volume, &lock).await.map(drop)

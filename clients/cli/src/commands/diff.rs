@@ -60,7 +60,7 @@ impl Diff {
     }
 }
 
-fn status(change: &Change) -> String {
+pub fn status(change: &Change) -> String {
     let letter = match change.kind() {
         Kind::Added => 'A',
         Kind::Deleted => 'D',

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use berth_api::name::id_of;
-use berth_client::ForkSandboxRequest;
+use berth_client::{EditOptions, ForkSandboxRequest, RestoreSandboxRequest};
 use clap::{Args, builder::NonEmptyStringValueParser};
 
 use super::labels::NewLabels;
@@ -29,6 +29,12 @@ pub struct Fork {
     /// Leaves out the source's data mounts, and so its memory
     #[arg(long, conflicts_with = "memory")]
     without_mounts: bool,
+    /// Under a workflow: the source and each child must all finish, and are not alternatives
+    #[arg(long)]
+    parallel: bool,
+    /// Under a workflow: the addition that each child does afterwards
+    #[arg(long, value_name = "ADDITION")]
+    then: Option<String>,
     #[command(flatten)]
     labels: NewLabels,
 }
@@ -44,12 +50,19 @@ impl Fork {
             files_only: self.files_only,
             without_mounts: self.without_mounts,
             policy: self.policy.unwrap_or_default(),
+            edit: Some(EditOptions {
+                parallel: self.parallel,
+                then: self.then.unwrap_or_default(),
+                give_up: false,
+            })
+            .filter(is_set),
             ..Default::default()
         };
         let fork = context.client()?.fork(request).await?;
         let children = fork.sandboxes.iter().map(|child| id_of(&child.name));
         context.out.reply("scheduler.v1.ForkSandboxResponse", &fork, children)?;
         context.out.carried(fork.carried);
+        context.out.review(&fork.review);
         Ok(())
     }
 }
@@ -62,19 +75,31 @@ pub struct Restore {
     /// Leaves out the memory of a snapshot that has some
     #[arg(long)]
     files_only: bool,
+    /// Under a workflow: gives up the results that the sandbox has not finished
+    #[arg(long)]
+    give_up: bool,
 }
 
 impl Restore {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let client = context.client()?;
-        let restored = match self.files_only {
-            true => client.restore_sandbox_files_only(&self.sandbox, &self.snapshot).await?,
-            false => client.restore_sandbox(&self.sandbox, &self.snapshot).await?,
+        let request = RestoreSandboxRequest {
+            name: self.sandbox.clone(),
+            snapshot: self.snapshot.clone(),
+            files_only: self.files_only,
+            edit: Some(EditOptions { give_up: self.give_up, ..Default::default() }).filter(is_set),
+            ..Default::default()
         };
+        let restored = context.client()?.restore_with(request).await?;
         let line =
             format!("restored sandbox {} to {}", id_of(&self.sandbox), id_of(&self.snapshot));
         context.out.reply("scheduler.v1.RestoreSandboxResponse", &restored, [line])?;
         context.out.carried(restored.carried);
+        context.out.review(&restored.review);
         Ok(())
     }
+}
+
+/// With no options the request is that of an earlier release, so a `--request-id` still matches.
+fn is_set(options: &EditOptions) -> bool {
+    *options != EditOptions::default()
 }

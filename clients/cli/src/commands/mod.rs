@@ -5,6 +5,8 @@ mod bench;
 mod cp;
 mod dev;
 mod diff;
+mod effect;
+mod events;
 mod exec;
 mod file;
 mod fork;
@@ -14,6 +16,8 @@ mod key;
 mod labels;
 mod lifecycle;
 mod lint;
+mod manifest;
+mod merge;
 mod mount;
 mod policy;
 mod port_forward;
@@ -23,6 +27,7 @@ mod profile;
 mod quota;
 mod sandbox;
 mod secret;
+mod session;
 mod snapshot;
 mod storage;
 mod tenant;
@@ -31,6 +36,7 @@ mod upload;
 mod volume;
 mod wait;
 mod watch;
+mod workflow;
 
 use std::process::ExitCode;
 
@@ -69,6 +75,19 @@ pub enum Command {
     Restore(fork::Restore),
     /// Shows what differs between two workspaces, as a patch
     Diff(diff::Diff),
+    /// Applies one workspace's changes to another, three-way
+    Merge(merge::Merge),
+    /// Stretches of work, from reading the handoff to writing the next
+    #[command(subcommand)]
+    Session(session::Command),
+    /// Shows or checks a volume's event log
+    Events(events::Events),
+    /// Adds your own words to a volume's event log
+    Note(events::Note),
+    /// Records all that a run started from, as JSON
+    Manifest(manifest::Command),
+    /// Makes a sandbox in the state that a manifest records
+    Replay(manifest::Replay),
     /// Finds what would not survive a stop, a fork or a move
     Lint(lint::Lint),
     /// Draws what was forked from what
@@ -82,6 +101,15 @@ pub enum Command {
     /// Credentials that are added to requests, outside the sandbox
     #[command(subcommand)]
     Secret(secret::Command),
+    /// Actions that wait for a person
+    #[command(subcommand)]
+    Approval(effect::Approval),
+    /// The ledger of actions that no restore or fork repeats
+    #[command(subcommand)]
+    Effect(effect::Command),
+    /// The orders of actions that forks, restores and merges must leave possible
+    #[command(subcommand)]
+    Workflow(workflow::Command),
     /// Shows what was allowed, denied, injected and changed
     Audit(audit::Audit),
     /// Prints an expiring address for a port in a sandbox
@@ -127,6 +155,7 @@ impl Command {
             Self::Policy(command) => return command.run(context).await,
             Self::Mount(command) => return command.run(context).await,
             Self::Lint(command) => return command.run(context).await,
+            Self::Merge(command) => return command.run(context).await,
             Self::Gc(command) => return command.run(context).await,
             Self::Scrub(scope) => return storage::scrub(context, scope).await,
             Self::Doctor => return dev::doctor(context),
@@ -140,6 +169,14 @@ impl Command {
             Self::Fork(command) => command.run(context).await,
             Self::Restore(command) => command.run(context).await,
             Self::Diff(command) => command.run(context).await,
+            Self::Session(command) => command.run(context).await,
+            Self::Events(command) => command.run(context).await,
+            Self::Note(command) => command.run(context).await,
+            Self::Manifest(command) => command.run(context).await,
+            Self::Replay(command) => command.run(context).await,
+            Self::Approval(command) => command.run(context).await,
+            Self::Effect(command) => command.run(context).await,
+            Self::Workflow(command) => command.run(context).await,
             Self::Tree(command) => command.run(context).await,
             Self::Secret(command) => command.run(context).await,
             Self::Audit(command) => command.run(context).await,

@@ -1,7 +1,7 @@
-use std::{fs::File, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context as _, Result};
-use berth_api::{limits::MESSAGE_BYTES, name::id_of};
+use anyhow::Result;
+use berth_api::name::id_of;
 use berth_client::CheckPolicyRequest;
 use clap::{ArgGroup, Args, Subcommand, builder::NonEmptyStringValueParser};
 
@@ -54,15 +54,7 @@ impl Command {
         let (client, out) = (context.client()?, context.out);
         match self {
             Self::Apply { file } => {
-                // Enough for the server to refuse what is too long, and say why.
-                let most = MESSAGE_BYTES / 2;
-                let document = match file.as_os_str() == "-" {
-                    true => stdio::read_at_most(stdio::STDIN, most),
-                    false => File::open(&file).and_then(|file| stdio::read_at_most(file, most)),
-                };
-                let document =
-                    document.with_context(|| format!("cannot read {}", file.display()))?;
-                let policy = client.apply_policy(document).await?;
+                let policy = client.apply_policy(stdio::read_document(&file)?).await?;
                 let line =
                     format!("applied policy {}, version {}", id_of(&policy.name), policy.version);
                 out.reply("policy.v1.Policy", &policy, [line])

@@ -1,11 +1,11 @@
 //! All that we print. Text for people is escaped here, so a name or label from elsewhere never
 //! steers the terminal.
 
-pub mod json;
 pub mod mount;
 mod policy;
 mod progress;
 mod resources;
+pub mod runs;
 pub mod text;
 
 use std::io::{self, Write};
@@ -17,6 +17,7 @@ use berth_api::{
     scheduler::v1::{Carried, Part},
 };
 use berth_client::Items;
+pub use berth_show::json;
 use clap::Args;
 use comfy_table::{Table, presets};
 use futures::TryStreamExt;

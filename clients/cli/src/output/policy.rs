@@ -2,7 +2,7 @@
 
 use berth_api::{
     name::id_of,
-    policy::v1::{EgressRule, Injection},
+    policy::v1::{EffectRule, EgressRule, Injection},
 };
 use berth_client::Policy;
 
@@ -29,6 +29,7 @@ impl Resource for Policy {
             ("read only", scope.read_only.join(", ")),
             ("hidden", scope.hidden.join(", ")),
             ("writable", scope.writable.join(", ")),
+            ("require handoff", if self.require_handoff { "yes" } else { "" }.into()),
             ("updated", time(self.update_time)),
             ("created", time(self.create_time)),
             ("labels", pairs(&self.labels)),
@@ -48,6 +49,8 @@ fn rule(rule: &EgressRule) -> String {
         ("methods", rule.methods.join(", ")),
         ("paths", rule.paths.join(", ")),
         ("inject", rule.inject.as_ref().map(injection).unwrap_or_default()),
+        ("effect", rule.effect.as_ref().map(effect).unwrap_or_default()),
+        ("model", rule.model.clone()),
     ];
     let parts = parts.iter().filter(|(_, value)| !value.is_empty());
     parts.map(|(name, value)| format!("{name} {value}")).collect::<Vec<_>>().join("; ")
@@ -58,4 +61,11 @@ fn injection(Injection { header, value, username, password }: &Injection) -> Str
         true => format!("Basic {username}:{password}"),
         false => format!("{header}: {value}"),
     }
+}
+
+fn effect(EffectRule { key, fields, approval, action }: &EffectRule) -> String {
+    let parts = [("key", key.clone()), ("fields", fields.join(" ")), ("action", action.clone())];
+    let parts = parts.iter().filter(|(_, value)| !value.is_empty());
+    let start = if *approval { "after approval" } else { "once" };
+    parts.fold(start.into(), |text, (name, value)| format!("{text}, {name} {value}"))
 }

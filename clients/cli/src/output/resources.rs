@@ -306,3 +306,34 @@ impl Resource for FileInfo {
         ]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_client::{Effect, Manifest};
+
+    use super::*;
+    use crate::output::json;
+
+    fn check<R: Resource + Default>() {
+        let items = json::descriptor(R::LIST).unwrap().get_field(1).unwrap();
+        assert!(items.is_list());
+        assert_eq!(items.kind().as_message().unwrap().full_name(), format!("berth.{}", R::MESSAGE));
+        let fields = R::default().fields();
+        assert!(R::COLUMNS.iter().all(|column| fields.iter().any(|(name, _)| name == column)));
+    }
+
+    #[test]
+    fn every_resource_agrees_with_its_contract() {
+        check::<Tenant>();
+        check::<Key>();
+        check::<Host>();
+        check::<Image>();
+        check::<Volume>();
+        check::<Sandbox>();
+        check::<Snapshot>();
+        check::<Process>();
+        check::<FileInfo>();
+        check::<Effect>();
+        check::<Manifest>();
+    }
+}

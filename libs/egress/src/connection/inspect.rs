@@ -59,6 +59,11 @@ impl<'a> Connection<'a> {
                 "the rules for {name} must see inside TLS, and no authority signs for it"
             ))
         })?;
+        // Effects and models are enforced on HTTP/1 alone.
+        if self.sandbox.terms().egress.is_guarded(&self.host, self.to.port()) && protocols.len() > 1
+        {
+            protocols.retain(|it| it == H1);
+        }
         let permit = match protocols.iter().any(|it| it == H2).then(|| self.http2_permit()) {
             Some(Err(refusal)) if protocols.len() == 1 => return Err(refusal),
             permit => permit.and_then(Result::ok),

@@ -93,7 +93,8 @@ impl World {
         };
         let (log, events) = watch::channel(Vec::new());
         let audit = move |key, event| log.send_modify(|events| events.push((key, event)));
-        let (proxy, running) = Proxy::new(settings, audit);
+        let (proxy, running) =
+            Proxy::new(settings, audit, |_, _| panic!("no rule here has an effect"));
         tokio::spawn(running);
         let issuer = authority("issuer", Some(&root));
         Self { proxy, events, public, tenant: [root, issuer], directory }

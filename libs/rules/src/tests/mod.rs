@@ -1,5 +1,7 @@
 mod documents;
 mod egress;
+mod gates;
+mod guards;
 mod hosts;
 mod scopes;
 

@@ -3,6 +3,7 @@
 mod collection;
 mod comparison;
 mod damage;
+mod digests;
 mod edits;
 mod fidelity;
 mod format;
@@ -27,7 +28,8 @@ use uuid::Uuid;
 
 use self::spy::Spy;
 use crate::{
-    Archive, Bucket, Changes, Index, MasterKeys, Progress, Result, Root, blob::Class, blob::PackId,
+    Archive, Bucket, Changes, Index, MasterKeys, Progress, Result, Root,
+    blob::{Class, PackId},
 };
 
 const MASTER: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f";

@@ -8,6 +8,7 @@ use std::{
 };
 
 use berth_api::{Fault, file::v1::FileInfo};
+use bytes::Bytes;
 use futures::TryStreamExt;
 use rustix::io::Errno;
 use tempfile::{Builder, NamedTempFile};
@@ -27,6 +28,23 @@ const FILE_MODE: u32 = 0o644;
 const SYMLINK_DEPTH: usize = 40;
 
 impl Files {
+    /// Makes a file in place, for when no other name may be written. One that exists is left alone.
+    pub async fn seed(&self, path: PathBuf, content: Bytes) -> Result<(), Fault> {
+        let user = self.image_user.clone();
+        blocking(move || {
+            let User { uid, gid, .. } = User::find(&user)?;
+            let written = File::create_new(&path).and_then(|mut file| {
+                fchown(&file, Some(uid), Some(gid)).and_then(|()| file.write_all(&content))
+            });
+            written
+                .or_else(|error| {
+                    if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
+                })
+                .map_err(at(&path))
+        })
+        .await
+    }
+
     pub async fn write(
         &self,
         path: PathBuf,

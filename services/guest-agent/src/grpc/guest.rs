@@ -1,11 +1,12 @@
 //! `GuestService`.
 
-use std::sync::Arc;
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
 
 use berth_api::{
     Reason,
     guest::v1::{
-        Activity, BootRequest, GetActivityRequest, HoldRequest, ReleaseRequest, RemountRequest,
+        Activity, AnswerErrandRequest, AwaitErrandRequest, BootRequest, Errand, GetActivityRequest,
+        HoldRequest, ReleaseRequest, RemountRequest, SeedRequest,
         guest_service_server::GuestService,
     },
 };
@@ -13,6 +14,7 @@ use tonic::Request;
 
 use super::{Agent, Reply, reply};
 use crate::{
+    files::WORKSPACE,
     mounts,
     task::{blocking, lock, uninterrupted},
 };
@@ -50,6 +52,24 @@ impl GuestService for Agent {
         let working = sandbox.processes.working().await?;
         let cpu_time = sandbox.processes.cpu_time()?.try_into().ok();
         reply(Ok(Activity { working, cpu_time }))
+    }
+
+    async fn await_errand(&self, _: Request<AwaitErrandRequest>) -> Reply<Errand> {
+        reply(Ok(self.sandbox()?.errands.oldest().await))
+    }
+
+    async fn answer_errand(&self, request: Request<AnswerErrandRequest>) -> Reply<()> {
+        reply(self.sandbox().map(|sandbox| sandbox.errands.answer(request.into_inner())))
+    }
+
+    async fn seed(&self, request: Request<SeedRequest>) -> Reply<()> {
+        let SeedRequest { path, content } = request.into_inner();
+        reply(
+            self.sandbox()?
+                .files
+                .seed(Path::new(WORKSPACE).join(OsStr::from_bytes(&path)), content)
+                .await,
+        )
     }
 
     async fn remount(&self, request: Request<RemountRequest>) -> Reply<()> {

@@ -12,7 +12,7 @@ use berth_api::{
     mesh::v1::{RecordAuditRequest, SandboxAudit},
     policy::v1::{AuditEvent, audit_event::Kind},
 };
-use berth_service::uid::SandboxUid;
+use berth_service::uid::{SandboxUid, TenantUid};
 use prost::Message;
 use tokio::{
     sync::Notify,
@@ -86,6 +86,11 @@ impl Audit {
         if let Some(log) = self.queue().logs.get_mut(&sandbox.into()) {
             log.closed = Some(Instant::now());
         }
+    }
+
+    /// The tenant of a sandbox that runs here, or did a moment ago.
+    pub fn tenant_of(&self, sandbox: Uuid) -> Option<TenantUid> {
+        self.queue().logs.get(&sandbox).map(|log| log.who.tenant)
     }
 
     pub fn push(&self, sandbox: Uuid, event: AuditEvent) {

@@ -40,6 +40,13 @@ impl Bounds {
         self.launch.borrow().clone()
     }
 
+    /// Returns once its volume has had a session.
+    pub async fn gated(&self) {
+        let has_gate =
+            |launch: &Option<Launch>| launch.as_ref().is_some_and(|it| it.gate.revision > 0);
+        self.launch.subscribe().wait_for(has_gate).await.expect("`self` is the sender");
+    }
+
     /// Replaces the grant, unless the run has another policy by now.
     pub(super) async fn regrant(&self, policy: &str, change: impl FnOnce(&Grant) -> Grant) {
         let admission = self.admission.lock().await;
@@ -117,10 +124,11 @@ impl Host {
         Ok(bounds)
     }
 
-    /// Gives a run the policy of `launch`, and returns once that is in force. The run may have been
-    /// replaced by then. If it refuses the policy, it keeps the one before. The caller has the
+    /// Gives a run the policy of `launch` and the latest gate, and returns once they are in force. The run
+    /// may have been replaced by then. If it refuses them, it keeps those before. The caller has the
     /// volume's lock.
-    pub async fn rebind(&self, run: &Arc<Run>, mut launch: Launch) -> Result<()> {
+    pub async fn rebind(&self, run: &Arc<Run>, launch: Launch) -> Result<()> {
+        let mut launch = self.behind_latest_gate(launch);
         let policy = launch.machine.policy_uid.clone();
         let current =
             || run.launch().filter(|it| it.machine.policy_uid == policy && it.has_grant());
@@ -134,15 +142,21 @@ impl Host {
             None => check_network(&admission, &launch.grant)?,
         }
         let before = run.launch().unwrap_or_else(|| without_policy(launch.clone()));
+        let gate = launch.gate.revision;
         run.record(Some(&launch))?;
         run.bounds.replace(&admission, launch).await;
         drop(admission);
         if let Err(error) = self.apply_scope(run).await {
-            if before.machine.policy_uid != policy && !run.has_ended() {
-                // Its grant may have changed meanwhile, so it is asked for again.
-                let before = Launch { grant: Arc::default(), ..before };
+            let same_policy = before.machine.policy_uid == policy;
+            if (!same_policy || before.gate.revision != gate) && !run.has_ended() {
+                let admission = run.bounds.admission.lock().await;
+                // Another policy's grant may have changed meanwhile, so it is asked for again.
+                let grant =
+                    current().filter(|_| same_policy).map(|it| it.grant).unwrap_or_default();
+                let before = Launch { grant, ..before };
                 run.record(Some(&before))?;
-                run.bounds.replace(&*run.bounds.admission.lock().await, before).await;
+                run.bounds.replace(&admission, before).await;
+                drop(admission);
                 self.run_on(run).await?;
             }
             return Err(error);
@@ -242,7 +256,7 @@ impl Host {
         };
         let directory = contract::directory(&run.instance);
         let show = move |host: &Host| {
-            Ok(contract::update(&directory, &launch.grant, &host.boundary.public_roots)?)
+            Ok(contract::update(&directory, &launch, &host.boundary.public_roots)?)
         };
         self.blocking(show).await
     }

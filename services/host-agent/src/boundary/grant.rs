@@ -84,6 +84,7 @@ impl Host {
             tenant_uid: who.tenant.into(),
             sandbox_uid: who.sandbox.into(),
             policy_uid: policy.into(),
+            knows_effects: true,
         };
         let first = async {
             let mut grants = self.mesh.policies().watch_grant(request).await?.into_inner();
@@ -105,6 +106,7 @@ fn closed(last: &Grant) -> Grant {
         policy_id: last.policy_id.clone(),
         policy_version: last.policy_version,
         scope: last.scope.clone(),
+        require_handoff: last.require_handoff,
         root_certificate: last.root_certificate.clone(),
         ..Grant::default()
     }

@@ -6,6 +6,7 @@
 
 mod audit;
 mod bounds;
+mod effects;
 mod grant;
 mod networks;
 
@@ -13,11 +14,12 @@ use std::{fs, sync::Arc};
 
 use berth_egress::{Proxy, Settings};
 use berth_network::Fence;
-use berth_service::Tasks;
+use berth_service::Server;
+use futures::FutureExt;
 use tokio::sync::watch;
 
 pub use self::bounds::Bounds;
-use self::{audit::Audit, networks::Networks};
+use self::{audit::Audit, effects::Clerk, networks::Networks};
 use crate::config::{Arguments, program};
 
 /// Debian's and Fedora's.
@@ -37,8 +39,9 @@ impl Boundary {
     pub async fn open(
         arguments: &Arguments,
         mut fence: watch::Receiver<Fence>,
-        tasks: &Tasks,
+        server: &Server,
     ) -> anyhow::Result<Self> {
+        let tasks = &server.tasks;
         let public_roots =
             PUBLIC_ROOTS.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default();
         let mut boundary =
@@ -62,7 +65,11 @@ impl Boundary {
         let Fence { allow_private, block, mesh } = fence.borrow_and_update().clone();
         let settings = Settings { program, allow_private, block };
         let audit = boundary.audit.clone();
-        let (proxy, running) = Proxy::new(settings, move |key, event| audit.push(key, event));
+        let clerk =
+            Clerk { host: arguments.name.clone(), mesh: server.mesh.clone(), audit: audit.clone() };
+        let ledger = move |key, question| clerk.clone().ask(key, question).boxed();
+        let (proxy, running) =
+            Proxy::new(settings, move |key, event| audit.push(key, event), ledger);
         proxy.shun(mesh);
         let shunning = proxy.clone();
         tasks.spawn(async move {

@@ -21,6 +21,6 @@ pub use self::{
     disown::Disowning,
     evict::{Cache, Pin},
     schedule::{Timer, When},
-    transfer::Transfers,
+    transfer::{Located, Transfers},
     upload::Upload,
 };

@@ -4,7 +4,7 @@ use berth_pool::{Area, Page, Tree};
 use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid, VolumeUid};
 use serde::{Deserialize, Serialize};
 
-use crate::{error::Result, host::Host};
+use crate::{error::Result, host::Host, merge::Merges};
 
 /// A volume that has none is due for a point, and that says which sandbox it has.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -74,6 +74,7 @@ impl Host {
     /// For a volume whose tree has been removed.
     pub fn forget_volume(&self, tenant: TenantUid, volume: VolumeUid) -> Result<()> {
         self.pool.drop_page::<Note>(tenant.into(), volume.into())?;
+        self.pool.drop_page::<Merges>(tenant.into(), volume.into())?;
         Ok(self.pool.drop_page::<Arrival>(tenant.into(), volume.into())?)
     }
 

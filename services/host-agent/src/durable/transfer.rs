@@ -116,7 +116,7 @@ impl Host {
     }
 
     /// With `keep`, the bases include what this host has, and it is told when its copy can go.
-    pub(super) async fn locate(&self, tenant: TenantUid, uid: Uuid, keep: bool) -> Result<Located> {
+    pub async fn locate(&self, tenant: TenantUid, uid: Uuid, keep: bool) -> Result<Located> {
         let host = if keep { self.name.clone() } else { String::new() };
         let request = LocateFilesRequest { tenant_uid: tenant.into(), uid: uid.to_string(), host };
         let found = self.mesh.snapshots().locate_files(request).await.map_err(Fault::from)?;

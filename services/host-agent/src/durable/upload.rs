@@ -32,6 +32,7 @@ pub struct Upload {
     pub access: StoreAccess,
     /// Set if it may refer to any of the tenant's packs.
     pub epoch: Option<u64>,
+    pub workspace_only: bool,
 }
 
 #[derive(Clone)]
@@ -46,10 +47,13 @@ impl Host {
     /// Says how far it is until it ends, and stops when that is no longer read.
     pub fn upload(
         &self,
-        Upload { tenant, owner, access, epoch }: Upload,
+        Upload { tenant, owner, access, epoch, workspace_only }: Upload,
     ) -> Result<impl Stream<Item = Result<UploadFilesResponse>> + use<>> {
         let (main, areas): (_, &[_]) = match owner {
             Owner::Image(uid) => (Area::Images.tree(tenant, uid), &[Area::Images]),
+            Owner::Snapshot(uid) if workspace_only => {
+                (Area::SavedVolumes.tree(tenant, uid), &[Area::SavedVolumes])
+            }
             Owner::Snapshot(uid) => (Area::SavedVolumes.tree(tenant, uid), &SNAPSHOT_AREAS),
             Owner::Volume(_) => return Err(Fault::invalid("files", "a volume may change").into()),
         };

@@ -13,15 +13,16 @@ use berth_api::{
 use berth_image::{Config, Registry};
 use berth_service::{
     Call, Reply, reply,
-    uid::{ImageUid, SandboxUid, SnapshotUid, TenantUid, VolumeUid},
+    uid::{self, ImageUid, SandboxUid, SnapshotUid, TenantUid, VolumeUid},
 };
 use futures::{
     StreamExt, TryStreamExt,
+    future::join,
     stream::{self, BoxStream},
 };
 use tonic::{Status, Streaming, service::Routes};
 
-use self::request::{adoption, capture, launch, owner, workload};
+use self::request::{adoption, capture, launch, merge, owner, workload};
 use crate::{
     durable::{Disowning, Upload},
     host::Host,
@@ -109,7 +110,8 @@ impl HostMeshService for Host {
     }
 
     async fn ensure_snapshot(&self, call: Call<api::EnsureSnapshotRequest>) -> Reply<()> {
-        reply(self.ensure_snapshot(capture(call.get_ref())?).await?)
+        let what = capture(call.get_ref())?;
+        reply(join(self.ensure_snapshot(what), self.flush_calls(what.volume)).await.0?)
     }
 
     async fn ensure_memory_snapshot(
@@ -118,7 +120,8 @@ impl HostMeshService for Host {
     ) -> Reply<SavedMemory> {
         let call = call.into_inner();
         let what = capture(&call.snapshot.unwrap_or_default())?;
-        reply(self.ensure_memory_snapshot(what, call.fleeting).await?)
+        let saved = self.ensure_memory_snapshot(what, call.fleeting);
+        reply(join(saved, self.flush_calls(what.volume)).await.0?)
     }
 
     async fn mark_sandbox(
@@ -149,6 +152,50 @@ impl HostMeshService for Host {
         })
     }
 
+    async fn ensure_gate(&self, call: Call<api::EnsureGateRequest>) -> Reply<()> {
+        let api::EnsureGateRequest { volume_uid, gate } = call.into_inner();
+        reply(self.ensure_gate(VolumeUid::parse(&volume_uid)?, gate.unwrap_or_default()).await?)
+    }
+
+    async fn flush_calls(&self, call: Call<api::FlushCallsRequest>) -> Reply<()> {
+        self.flush_calls(VolumeUid::parse(&call.get_ref().volume_uid)?).await;
+        reply(())
+    }
+
+    async fn run_command(
+        &self,
+        call: Call<api::RunCommandRequest>,
+    ) -> Reply<api::RunCommandResponse> {
+        let call = call.into_inner();
+        let (tenant, uid) =
+            (TenantUid::parse(&call.tenant_uid)?, SandboxUid::parse(&call.sandbox_uid)?);
+        let (run, _pass) = self.let_in(tenant, &call.sandbox_id, Some(uid), true).await?;
+        reply(run.command(call.command.unwrap_or_default()).await?)
+    }
+
+    async fn seed_file(&self, call: Call<api::SeedFileRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let (tenant, uid) =
+            (TenantUid::parse(&call.tenant_uid)?, SandboxUid::parse(&call.sandbox_uid)?);
+        let (run, _pass) = self.let_in(tenant, &call.sandbox_id, Some(uid), true).await?;
+        reply(run.seed(call.path, call.content).await?)
+    }
+
+    async fn apply_merge(&self, call: Call<Streaming<api::ApplyMergeRequest>>) -> Reply<()> {
+        reply(self.apply_merge(merge(call.into_inner()).await?).await?)
+    }
+
+    async fn settle_merge(
+        &self,
+        call: Call<api::SettleMergeRequest>,
+    ) -> Reply<api::SettleMergeResponse> {
+        let call = call.into_inner();
+        let (tenant, volume) =
+            (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
+        let applied = self.settle_merge(tenant, volume, uid::parse(&call.merge_uid)?).await?;
+        reply(api::SettleMergeResponse { applied })
+    }
+
     async fn export_files(
         &self,
         call: Call<api::ExportFilesRequest>,
@@ -170,7 +217,9 @@ impl HostMeshService for Host {
     async fn ensure_revived(&self, call: Call<api::EnsureRevivedRequest>) -> Reply<()> {
         let call = call.into_inner();
         let snapshot = SnapshotUid::parse_optional(&call.snapshot_uid)?;
-        reply(self.ensure_revived(launch(call.sandbox.unwrap_or_default())?, snapshot).await?)
+        let launch = launch(call.sandbox.unwrap_or_default())?;
+        let flushed = self.flush_calls(launch.identity.volume);
+        reply(join(self.ensure_revived(launch, snapshot), flushed).await.0?)
     }
 
     async fn ensure_paused(
@@ -185,7 +234,9 @@ impl HostMeshService for Host {
             volume: VolumeUid::parse(&call.volume_uid)?,
             only_if_idle: call.only_if_idle,
         };
-        reply(api::EnsurePausedResponse { paused: self.ensure_paused(pause).await? })
+        let (volume, paused) = (pause.volume, self.ensure_paused(pause).await?);
+        self.flush_calls(volume).await;
+        reply(api::EnsurePausedResponse { paused })
     }
 
     async fn ensure_stopped(&self, call: Call<api::EnsureStoppedRequest>) -> Reply<()> {
@@ -198,7 +249,9 @@ impl HostMeshService for Host {
             restore: SnapshotUid::parse_optional(&call.restore_snapshot_uid)?,
             remove: call.remove,
         };
-        reply(self.ensure_stopped(halt).await?)
+        let (volume, ()) = (halt.volume, self.ensure_stopped(halt).await?);
+        self.flush_calls(volume).await;
+        reply(())
     }
 
     async fn ensure_point(
@@ -220,6 +273,7 @@ impl HostMeshService for Host {
             owner: owner(call.files)?,
             access: call.access.unwrap_or_default(),
             epoch: call.deduplicate.then_some(call.epoch),
+            workspace_only: call.workspace_only,
         };
         reply(self.upload(upload)?.map_err(Status::from).boxed())
     }

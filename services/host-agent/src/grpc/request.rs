@@ -1,17 +1,19 @@
 //! From requests to what the host's operations take.
 
 use berth_api::{
-    Fault,
+    Fault, Reason,
     limits::period,
     mesh::v1::{self as api, files},
 };
 use berth_mounts::Workload;
 use berth_pool::Area;
-use berth_service::uid::{ImageUid, SandboxUid, SnapshotUid, TenantUid, VolumeUid};
+use berth_service::uid::{self, ImageUid, SandboxUid, SnapshotUid, TenantUid, VolumeUid};
+use tonic::Streaming;
 
 use crate::{
     durable::Adoption,
     files::{Capture, Owner},
+    merge::Order,
     sandbox::{Identity, Launch, Terms},
 };
 
@@ -61,6 +63,26 @@ pub fn launch(call: api::EnsureRunningRequest) -> Result<Launch, Fault> {
         machine,
         root_source,
         grant: Default::default(),
+        gate: call.gate.unwrap_or_default().into(),
+    })
+}
+
+pub async fn merge(mut parts: Streaming<api::ApplyMergeRequest>) -> Result<Order, Fault> {
+    let cut = || Reason::Unavailable.because("the merge's edits were cut off");
+    let mut call = parts.message().await?.ok_or_else(cut)?;
+    while !call.finish {
+        let part = parts.message().await?.ok_or_else(cut)?;
+        call.edits.extend(part.edits);
+        call.finish = part.finish;
+    }
+    Ok(Order {
+        uid: uid::parse(&call.merge_uid)?,
+        tenant: TenantUid::parse(&call.tenant_uid)?,
+        volume: VolumeUid::parse(&call.volume_uid)?,
+        generation: call.generation,
+        sandbox: SandboxUid::parse_optional(&call.sandbox_uid)?,
+        from: uid::parse(&call.from_uid)?,
+        edits: call.edits,
     })
 }
 

@@ -40,7 +40,10 @@ impl Host {
             self.run_on(&run).await?;
             return self.rebind(&run, launch).await;
         }
-        let launch = self.granted(launch).await?;
+        let launch = match (self.granted(launch).await?, snapshot) {
+            (resumed, None) => self.behind_latest_gate(resumed),
+            (launch, Some(_)) => self.behind_closed_gate(launch).await?,
+        };
         let who = &launch.identity;
         let memory = match snapshot {
             Some(snapshot) => Area::SavedMemory.tree(who.tenant, snapshot),

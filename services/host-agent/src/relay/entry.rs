@@ -23,7 +23,7 @@ const WAKES: usize = 5;
 impl Host {
     /// A call that is no `work` wakes nothing, and keeps nothing awake. With a `uid`, no other
     /// sandbox of that name is reached.
-    pub(super) async fn let_in(
+    pub async fn let_in(
         &self,
         tenant: TenantUid,
         id: &str,

@@ -4,7 +4,7 @@ use berth_api::{Fault, Reason, limits::MESSAGE_BYTES};
 use bytes::Bytes;
 
 /// A flag for compression, and a length.
-const PREFIX_BYTES: usize = 5;
+pub const PREFIX_BYTES: usize = 5;
 /// More than any exit event.
 const SMALL_BYTES: usize = 64;
 

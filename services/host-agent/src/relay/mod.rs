@@ -7,6 +7,7 @@
 mod entry;
 mod messages;
 mod status;
+mod witness;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -32,14 +33,14 @@ use prost::Message;
 use tonic::{Status, body::Body, metadata::GRPC_CONTENT_TYPE};
 use tower::ServiceExt;
 
-use self::messages::Messages;
+use self::{messages::Messages, witness::Witness};
 use crate::{
     host::Host,
     sandbox::{Pass, Run},
 };
 
 /// A guest's connection breaks a moment before its runtime has ended.
-const ENDING_WAIT: Duration = Duration::from_secs(5);
+pub const ENDING_WAIT: Duration = Duration::from_secs(5);
 const SIGKILL: i32 = 9;
 
 pub async fn relay(State(host): State<Host>, request: Request) -> Response<Body> {
@@ -54,6 +55,8 @@ struct Relay {
     /// Whether the answer is a process's events, where running out of memory is an exit.
     events: bool,
     messages: Messages,
+    actor: String,
+    witness: Option<Witness>,
     _pass: Pass,
 }
 
@@ -73,24 +76,38 @@ impl Relay {
         let uid = request.headers.get(SANDBOX_UID_HEADER);
         let uid = uid.map(|uid| SandboxUid::parse(uid.to_str().unwrap_or_default())).transpose()?;
         let (run, _pass) = host.let_in(tenant.uid, id, uid, work).await?;
-        Ok(Self { host, run, events, messages: Messages::default(), _pass })
+        Ok(Self {
+            host,
+            run,
+            events,
+            messages: Messages::default(),
+            actor: tenant.actor(),
+            witness: None,
+            _pass,
+        })
     }
 
-    async fn send(self, uri: Uri, body: axum::body::Body) -> Result<Response<Body>, Fault> {
+    async fn send(mut self, uri: Uri, body: axum::body::Body) -> Result<Response<Body>, Fault> {
+        let (witness, body) =
+            Witness::of(&self.host, &self.run, uri.path(), &self.actor, Body::new(body));
+        self.witness = witness;
         // A new request, since the old one's headers have the mesh's token.
         let request = http::Request::post(uri)
             .header(CONTENT_TYPE, GRPC_CONTENT_TYPE)
             .header("te", "trailers");
-        let request = request.body(Body::new(body)).expect("its parts are valid");
+        let request = request.body(body).expect("its parts are valid");
+        let answer = self.watched(self.run.guest.channel.clone().oneshot(request)).await;
         let (head, body) =
-            self.watched(self.run.guest.channel.clone().oneshot(request)).await?.into_parts();
+            answer.inspect_err(|fault| self.note_end(&Err(fault.clone())))?.into_parts();
         if let Some(result) = status::read(head.headers) {
+            self.note_end(&result);
             return result.map(|()| Status::ok("").into_http());
         }
 
         let frames = stream::unfold(Some((self, body)), async |open| {
             let (mut relay, mut body) = open?;
             let (data, end) = relay.next(&mut body).await;
+            end.iter().for_each(|end| relay.note_end(end));
             let frames = data.into_iter().filter(|data| !data.is_empty()).map(Frame::data);
             let open = end.is_none().then_some((relay, body));
             Some((stream::iter(frames.chain(end.map(|end| Frame::trailers(trailers(end))))), open))
@@ -102,14 +119,22 @@ impl Relay {
             .expect("its parts are valid"))
     }
 
+    fn note_end(&self, result: &Result<(), Fault>) {
+        self.witness.iter().for_each(|witness| witness.end(result));
+    }
+
     /// The next bytes of the answer, and the call's result if they are the last.
     async fn next(&mut self, body: &mut Body) -> ([Bytes; 2], Option<Result<(), Fault>>) {
         let frame = self.watched(async { body.frame().await.transpose() }).await;
         let (data, fault) = match frame.map(|frame| frame.map(Frame::into_data)) {
             Err(fault) => (Bytes::new(), fault),
             Ok(Some(Ok(data))) => {
-                let (events, run) = (self.events, &self.run);
-                match self.messages.feed(data, |message| events && is_oom_kill(run, message)) {
+                let (events, run, witness) = (self.events, &self.run, &self.witness);
+                let stop = |message: &[u8]| {
+                    witness.iter().filter(|_| events).for_each(|witness| witness.see(message));
+                    events && is_oom_kill(run, message)
+                };
+                match self.messages.feed(data, stop) {
                     Ok((data, false)) => return ([data, Bytes::new()], None),
                     Ok((data, true)) => (data, self.end_sandbox().await),
                     Err(fault) => (Bytes::new(), fault),
@@ -153,6 +178,8 @@ impl Relay {
             Some(Cause::OutOfMemory) => Reason::OutOfMemory
                 .because(format!("sandbox \"{id}\" ran out of memory, and is stopped"))
                 .about(Kind::Sandbox, id),
+            Some(Cause::Requested) if self.run.traffic.read(|calls| calls.passing_on) => Reason::Unavailable
+                .because(format!("sandbox \"{id}\" was given a new scope or new files during the call; attach again")),
             Some(Cause::Requested) if self.run.traffic.is_closed() => Reason::SandboxPaused
                 .because(format!(
                     "sandbox \"{id}\" was paused during the call; its commands are saved, and \

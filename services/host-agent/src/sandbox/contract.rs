@@ -6,14 +6,14 @@ use std::{
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_api::{common::v1::Attachment, mesh::v1::Grant, policy::v1::EgressRule};
+use berth_api::{common::v1::Attachment, policy::v1::EgressRule};
 use berth_gvisor::Instance;
 use berth_network::GATEWAY;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Launch;
-use crate::disk::replace;
+use crate::{disk::replace, session::EVENTS};
 
 const CONTRACT: &str = "contract.json";
 const AUTHORITY: &str = "ca.pem";
@@ -34,6 +34,14 @@ Nothing goes out but what `egress` in contract.json lists, and that needs no pro
 rule has `inject`, a credential is added to that header on the way: you do not need it, and cannot
 read it. `scope` lists the paths of /workspace that are read-only or hidden. Both can change.
 
+Work in sessions: `berth session begin` prints the handoff, and /workspace is read-only until you give
+its digest to `berth session ack`. `berth session step TITLE` commits and snapshots, `berth note TEXT`
+adds to the event log, and `berth session end` shows what you have left undocumented. The command is
+bin/berth beside this file. Once it has been used, events.jsonl has the end of the log.
+
+A request under a rule with an `effect` is sent once, even after a restore: a repeat gets the recorded
+answer. Status 428 means that it waits for a person's approval: send the very same request again later.
+
 A pause, or a snapshot with memory, saves processes, and they may then run on in several copies.
 The file `incarnation` changes each time that they are brought back, before any of them runs. When
 it has, seed your random number generators again, and read `name` again.
@@ -53,7 +61,13 @@ pub fn directory(instance: &Instance) -> PathBuf {
     instance.directory.join("contract")
 }
 
-pub fn write(directory: &Path, launch: &Launch, cause: Incarnation) -> io::Result<()> {
+/// `agent` is the guest agent that it runs, which is also its `berth` command.
+pub fn write(
+    directory: &Path,
+    launch: &Launch,
+    cause: Incarnation,
+    agent: &Path,
+) -> io::Result<()> {
     let (resources, id, cause) = (launch.resources(), Uuid::new_v4(), json!(cause));
     let contract = json!({
         "version": 1,
@@ -85,12 +99,16 @@ pub fn write(directory: &Path, launch: &Launch, cause: Incarnation) -> io::Resul
     // Saved memory may have these open, and loads only where they exist.
     fs::write(directory.join(AUTHORITY), "")?;
     fs::write(directory.join(PUBLIC_ROOTS), "")?;
+    fs::write(directory.join(EVENTS), "")?;
+    fs::create_dir_all(directory.join("bin"))?;
+    fs::hard_link(agent, directory.join("bin/berth"))?;
     fs::write(directory.join(CONTRACT), format!("{contract:#}\n"))
 }
 
 /// Shows a grant, but none of its secrets. The guest agent makes its bundle of roots from the two
 /// files of certificates.
-pub fn update(directory: &Path, grant: &Grant, public_roots: &[u8]) -> io::Result<()> {
+pub fn update(directory: &Path, launch: &Launch, public_roots: &[u8]) -> io::Result<()> {
+    let grant = &launch.grant;
     if !grant.root_certificate.is_empty() {
         replace(&directory.join(PUBLIC_ROOTS), public_roots)?;
     }
@@ -98,7 +116,7 @@ pub fn update(directory: &Path, grant: &Grant, public_roots: &[u8]) -> io::Resul
 
     let path = directory.join(CONTRACT);
     let mut contract: Value = serde_json::from_slice(&fs::read(&path)?)?;
-    let scope = grant.scope.clone().unwrap_or_default();
+    let scope = launch.scope();
     contract["policy"] = match grant.policy_id.as_str() {
         "" => Value::Null,
         name => json!({ "name": name, "version": grant.policy_version }),
@@ -123,7 +141,8 @@ fn describe(rule: &EgressRule) -> Value {
     });
     without_blanks(json!({
         "preset": rule.preset, "host": rule.host, "cidr": rule.cidr, "ports": rule.ports,
-        "methods": rule.methods, "paths": rule.paths, "inject": inject,
+        "methods": rule.methods, "paths": rule.paths, "inject": inject, "model": rule.model,
+        "effect": rule.effect.as_ref().map_or("", |it| if it.approval { "approval" } else { "once" }),
     }))
 }
 

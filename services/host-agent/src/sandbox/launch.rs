@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use berth_api::{
     common::v1::{Machine, Resources},
-    mesh::v1::Grant,
+    mesh::v1::{Gate, Grant},
     name::Kind,
     policy::v1::Scope,
 };
-use berth_gvisor::{Limits, Stage};
+use berth_gvisor::{AGENT, Limits, Stage};
 use berth_pool::Tree;
+use berth_rules::scope_behind;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Identity, Incarnation, Run, Spare, Terms, contract, record::Record};
@@ -30,6 +31,8 @@ pub struct Launch {
     pub root_source: Option<Tree>,
     /// Empty until the policy service has been asked. It has secrets, so it is never recorded.
     pub grant: Arc<Grant>,
+    /// What its volume's session allows.
+    pub gate: Arc<Gate>,
 }
 
 pub fn limits(resources: Resources) -> Limits {
@@ -51,8 +54,15 @@ impl Launch {
         self.machine.policy_uid.is_empty() || !self.grant.policy_id.is_empty()
     }
 
+    /// Its policy's, narrowed by its session.
     pub fn scope(&self) -> Scope {
-        self.grant.scope.clone().unwrap_or_default()
+        let Grant { scope, require_handoff, .. } = &*self.grant;
+        if self.gate.revision == 0 && !require_handoff {
+            return scope.clone().unwrap_or_default();
+        }
+        let nothing = |_| Scope { hidden: vec![".".into()], ..Scope::default() };
+        scope_behind(&self.gate, scope.as_ref(), *require_handoff)
+            .map_or_else(nothing, |it| it.describe())
     }
 }
 
@@ -94,12 +104,13 @@ impl Host {
         incarnation: Incarnation,
     ) -> Result<()> {
         let (instance, asked) = (spare.instance.clone(), launch.clone());
+        let agent = self.gvisor.skeleton(&spare.shape.guest_agent).join(AGENT);
         self.blocking(move |host| {
             let launch = asked;
             let (contract, pool) = (contract::directory(&instance), &host.pool);
             pool.assign(Tree::spare(instance.uid), launch.identity.tenant)?;
-            contract::write(&contract, &launch, incarnation)?;
-            contract::update(&contract, &launch.grant, &host.boundary.public_roots)?;
+            contract::write(&contract, &launch, incarnation, &agent)?;
+            contract::update(&contract, &launch, &host.boundary.public_roots)?;
             let workspace = host.workspace_for(&instance, workspace, &launch.scope())?;
             Ok(instance.attach(&contract, &pool.path(root), workspace)?)
         })

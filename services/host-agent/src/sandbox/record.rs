@@ -4,7 +4,7 @@
 use std::{io, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_api::common::v1::Machine;
+use berth_api::{common::v1::Machine, mesh::v1::Gate};
 use berth_gvisor::{Instance, Shape};
 use berth_pool::{Area, Tree};
 use berth_service::uid::{SandboxUid, TenantUid, VolumeUid};
@@ -63,6 +63,9 @@ pub struct Settings {
     volume_id: String,
     /// As protobuf in base 64, without its variables.
     machine: String,
+    /// Likewise.
+    #[serde(default)]
+    gate: String,
 }
 
 impl Settings {
@@ -73,6 +76,7 @@ impl Settings {
             tenant_id: launch.tenant_id.clone(),
             volume_id: launch.volume_id.clone(),
             machine: BASE64_STANDARD.encode(machine.encode_to_vec()),
+            gate: BASE64_STANDARD.encode(launch.gate.encode_to_vec()),
         }
     }
 }
@@ -87,7 +91,7 @@ impl Record {
 
     /// It has no grant yet.
     pub fn launch(&self) -> Option<Launch> {
-        let Settings { tenant_id, volume_id, machine } = self.settings.as_ref()?;
+        let Settings { tenant_id, volume_id, machine, gate } = self.settings.as_ref()?;
         Some(Launch {
             identity: self.identity.clone(),
             terms: self.terms,
@@ -96,6 +100,7 @@ impl Record {
             machine: Machine::decode(&*BASE64_STANDARD.decode(machine).ok()?).ok()?,
             root_source: None,
             grant: Default::default(),
+            gate: Gate::decode(&*BASE64_STANDARD.decode(gate).ok()?).ok()?.into(),
         })
     }
 

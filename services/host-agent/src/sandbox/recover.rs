@@ -1,6 +1,6 @@
 //! What an agent does first: adopt the sandboxes that still run, and remove what a crash left.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use berth_gvisor::{Instance, Process};
 use berth_pool::Area;
@@ -38,13 +38,16 @@ impl Host {
 
     /// The instances that are to run on. All others are destroyed.
     fn survivors(&self) -> Result<Vec<(Instance, Record, Process)>> {
-        let mut found = Vec::new();
+        let (mut found, mut ran) = (Vec::new(), HashMap::new());
         for instance in berth_gvisor::instances(&self.data_dir)? {
-            match Record::load(&instance).zip(instance.adopt()?) {
+            let record = Record::load(&instance);
+            ran.extend(record.as_ref().map(|it| (it.identity.volume, it.identity.clone())));
+            match record.zip(instance.adopt()?) {
                 Some((record, process)) => found.push((instance, record, process)),
                 None => self.destroy(&instance)?,
             }
         }
+        self.mark_lost_calls(ran.values());
         let replaced: HashSet<_> =
             found.iter().filter_map(|(_, record, _)| record.origin.replaces).collect();
         for (old, ..) in found.extract_if(.., |(instance, ..)| replaced.contains(&instance.uid)) {

@@ -124,6 +124,7 @@ impl Host {
         });
         self.runs.insert(&run);
         self.keep_bounds(&run);
+        self.attend(&run);
         self.timer.begin(run.identity.tenant, run.identity.volume);
         let (host, watched) = (self.clone(), run.clone());
         self.tasks.spawn(async move {

@@ -3,13 +3,14 @@
 
 use std::time::Duration;
 
-use berth_api::{Fault, guest::v1::BootRequest, limits::quote};
+use berth_api::{Fault, guest::v1::BootRequest, limits::quote, policy::v1::Scope};
 use berth_gvisor::Stage;
 
 use super::{Incarnation, Launch, Spare};
 use crate::{
     error::{Error, Result},
     host::Host,
+    scope::with_filter,
 };
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,7 +33,7 @@ impl Host {
         let shape = self.gvisor.shape(launch.limits());
         let granted = async {
             let (files, granted) = tokio::join!(files, self.granted(launch));
-            files.and(granted)
+            self.behind_closed_gate(files.and(granted)?).await
         };
         let (launch, spare) = self.with_spare(granted, shape, Stage::Booted).await?;
         let booted = self.boot(&spare, &launch).await;
@@ -42,6 +43,18 @@ impl Host {
     async fn boot(&self, spare: &Spare, launch: &Launch) -> Result<()> {
         let who = &launch.identity;
         self.furnish(spare, launch, [who.root(), who.workspace()], Incarnation::Started).await?;
+        // The boot gives an empty volume to the image's user. It follows the root's links, so it gets to
+        // write no other.
+        let (ungated, gated) = (launch.grant.scope.clone().unwrap_or_default(), launch.scope());
+        let lifted = ungated != gated
+            && tokio::fs::read_dir(self.pool.path(who.workspace()))
+                .await?
+                .next_entry()
+                .await?
+                .is_none();
+        if lifted {
+            self.enforce(spare, ungated).await?;
+        }
         let machine = Some(launch.machine.clone());
         let request = BootRequest { hostname: who.sandbox_id.clone(), machine };
         let boot = async {
@@ -51,6 +64,15 @@ impl Host {
                 Err(_) => Err(format!("its guest agent did not answer in {BOOT_TIMEOUT:?}")),
             }
         };
-        spare.unless_it_ends(boot).await.map_err(|problem| Error::Start(spare.blame(problem)))
+        spare.unless_it_ends(boot).await.map_err(|problem| Error::Start(spare.blame(problem)))?;
+        if lifted { self.enforce(spare, gated).await } else { Ok(()) }
+    }
+
+    async fn enforce(&self, spare: &Spare, scope: Scope) -> Result<()> {
+        let instance = spare.instance.clone();
+        self.blocking(move |_| {
+            Ok(with_filter(&instance, |filter| filter.enforce(&scope)).map(drop)?)
+        })
+        .await
     }
 }

@@ -11,6 +11,8 @@ pub struct Traffic(watch::Sender<Calls>);
 
 pub struct Calls {
     closed: bool,
+    /// Closed, and yet its processes are to go on at once, in another run.
+    pub passing_on: bool,
     all: usize,
     /// Those that do more than ask for a status.
     working: usize,
@@ -55,7 +57,15 @@ impl Drop for Pass {
 impl Default for Traffic {
     fn default() -> Self {
         let (last_work, last_quiet) = (Instant::now(), Instant::now());
-        let calls = Calls { closed: false, all: 0, working: 0, begun: 0, last_work, last_quiet };
+        let calls = Calls {
+            closed: false,
+            passing_on: false,
+            all: 0,
+            working: 0,
+            begun: 0,
+            last_work,
+            last_quiet,
+        };
         Self(watch::Sender::new(calls))
     }
 }
@@ -93,13 +103,20 @@ impl Traffic {
         })
     }
 
+    pub fn pass_on(&self) {
+        self.change(|calls| (calls.closed, calls.passing_on) = (true, true));
+    }
+
     pub fn is_closed(&self) -> bool {
         self.read(|calls| calls.closed)
     }
 
     /// Unless a caller does something, idleness begins only after the `respite`.
     pub fn open(&self, respite: Duration) {
-        self.change(|calls| (calls.closed, calls.last_work) = (false, Instant::now() + respite));
+        self.change(|calls| {
+            (calls.closed, calls.passing_on) = (false, false);
+            calls.last_work = Instant::now() + respite;
+        });
     }
 
     pub async fn drained(&self) {

@@ -44,12 +44,12 @@ impl Host {
     /// said on being given that. The caller has the volume's lock.
     pub async fn rescope(&self, run: &Arc<Run>, scope: &Scope, stale: Option<Stale>) -> Result<()> {
         let refreshed = match stale {
-            None if needs_filter(scope) => return self.replace(run).await,
+            None if needs_filter(scope) => return self.replace(run, None).await,
             None | Some(Stale::Nothing) => return Ok(()),
             // gVisor keeps files open after their last use. A save closes those.
             Some(Stale::Handles) => self.save(run).await.map(drop),
             // Only a new kernel forgets what it has seen in a directory.
-            Some(Stale::Names) => self.replace(run).await,
+            Some(Stale::Names) => self.replace(run, None).await,
         };
         match refreshed {
             Err(error) if run.has_ended() => return Err(error),

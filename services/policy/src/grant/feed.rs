@@ -143,6 +143,7 @@ impl Policy {
             policy_version: policy.version.cast_unsigned(),
             egress: policy.rules.0.egress,
             scope: policy.rules.0.scope,
+            require_handoff: policy.rules.0.require_handoff,
             ..Grant::default()
         };
         let domains = Vec::from_iter(egress.inspected_domains().into_iter().map(String::from));

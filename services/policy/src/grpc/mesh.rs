@@ -2,9 +2,10 @@ use berth_api::{
     Fault, Reason,
     mesh::v1::{self as api, policy_mesh_service_server::PolicyMeshService},
     name::check_id,
+    policy,
 };
 use berth_service::{
-    Call, Reply, check_host, reply,
+    Call, Reply, Tenant, check_host, reply,
     uid::{self, PolicyUid, SandboxUid, TenantUid},
 };
 use berth_store::timestamp;
@@ -14,7 +15,13 @@ use futures::{
 };
 use tonic::Status;
 
-use crate::{Policy, binding::Claim, key::Holder, store::previews};
+use crate::{
+    Policy,
+    binding::Claim,
+    error::Refusal,
+    key::Holder,
+    store::{policies, previews},
+};
 
 #[tonic::async_trait]
 impl PolicyMeshService for Policy {
@@ -66,7 +73,18 @@ impl PolicyMeshService for Policy {
         let call = call.into_inner();
         let tenant = TenantUid::parse(&call.tenant_uid)?;
         let uid = self.policy_uid(tenant, &call.policy_id).await?;
-        reply(api::DescribePolicyResponse { policy_uid: uid.into() })
+        let mut policy = None;
+        if call.with_rules {
+            let found = policies::find(&self.database.pool, tenant, &call.policy_id).await?;
+            let version = found.version.cast_unsigned();
+            policy = Some(policy::v1::Policy {
+                name: found.id,
+                uid: found.uid.into(),
+                version,
+                ..found.rules.0
+            });
+        }
+        reply(api::DescribePolicyResponse { policy_uid: uid.into(), policy })
     }
 
     async fn watch_grant(
@@ -82,7 +100,51 @@ impl PolicyMeshService for Policy {
                 watch,
                 |mut watch| async move { Ok(Some((watch.next().await?, watch))) },
             );
-        reply(stream::iter([Ok(first)]).chain(later).boxed())
+        let enforceable = move |grant: Result<api::Grant, Status>| match grant {
+            Ok(grant) if !call.knows_effects && needs_effects(&grant) => {
+                Err(Fault::from(Refusal::OldHost).into())
+            }
+            grant => grant,
+        };
+        reply(stream::iter([Ok(first)]).chain(later).map(enforceable).boxed())
+    }
+
+    async fn claim_effect(&self, call: Call<api::ClaimEffectRequest>) -> Reply<api::Ruling> {
+        check_host(&call, &call.get_ref().host)?;
+        let call = call.into_inner();
+        let who = claim(&call.host, &call.tenant_uid, &call.sandbox_uid)?;
+        reply(self.claim_effect(&who, call.claim.unwrap_or_default()).await?)
+    }
+
+    async fn record_outcome(&self, call: Call<api::RecordOutcomeRequest>) -> Reply<()> {
+        check_host(&call, &call.get_ref().host)?;
+        let api::RecordOutcomeRequest { host, tenant_uid, outcome } = call.into_inner();
+        reply(
+            self.record_outcome(&host, TenantUid::parse(&tenant_uid)?, outcome.unwrap_or_default())
+                .await?,
+        )
+    }
+
+    async fn review_edit(
+        &self,
+        call: Call<api::ReviewEditRequest>,
+    ) -> Reply<api::ReviewEditResponse> {
+        let call = call.into_inner();
+        reply(
+            self.review_edit(
+                &Tenant::new(TenantUid::parse(&call.tenant_uid)?, &call.tenant_id),
+                &call,
+            )
+            .await?,
+        )
+    }
+
+    async fn conclude_edit(&self, call: Call<api::ConcludeEditRequest>) -> Reply<()> {
+        let api::ConcludeEditRequest { tenant_uid, edit_uid, made } = call.into_inner();
+        reply(
+            self.conclude_edit(TenantUid::parse(&tenant_uid)?, uid::parse(&edit_uid)?, made)
+                .await?,
+        )
     }
 
     async fn record_audit(&self, call: Call<api::RecordAuditRequest>) -> Reply<()> {
@@ -110,6 +172,12 @@ impl PolicyMeshService for Policy {
         let call = call.into_inner();
         reply(self.unlock_mount(TenantUid::parse(&call.tenant_uid)?, &call.secret_id).await?)
     }
+}
+
+/// An older host would not see these, and so let all through.
+fn needs_effects(grant: &api::Grant) -> bool {
+    grant.require_handoff
+        || grant.egress.iter().any(|rule| rule.effect.is_some() || !rule.model.is_empty())
 }
 
 fn claim(host: &str, tenant: &str, sandbox: &str) -> Result<Claim, Fault> {

@@ -1,10 +1,12 @@
 mod audit;
+mod effects;
 mod keys;
 mod mesh;
 mod policies;
 mod previews;
 mod secrets;
 mod tenants;
+mod workflows;
 
 use berth_api::{
     Fault,
@@ -12,18 +14,21 @@ use berth_api::{
     name::{Kind, Name},
     policy::v1::{
         audit_service_server::{self, AuditServiceServer},
+        effect_service_server::{self, EffectServiceServer},
         key_service_server::{self, KeyServiceServer},
         policy_service_server::{self, PolicyServiceServer},
         preview_service_server::{self, PreviewServiceServer},
         secret_service_server::{self, SecretServiceServer},
         tenant_service_server::{self, TenantServiceServer},
+        workflow_service_server::{self, WorkflowServiceServer},
     },
 };
-use berth_service::{Caller, Tenant};
-use berth_store::Result;
+use berth_service::{Call, Caller, Tenant};
+use berth_store::{Request, Result};
+use prost::Message;
 use tonic::service::Routes;
 
-use crate::{Policy, store};
+use crate::{Policy, change::Change, store};
 
 pub const SERVICES: &[&str] = &[
     tenant_service_server::SERVICE_NAME,
@@ -32,6 +37,8 @@ pub const SERVICES: &[&str] = &[
     secret_service_server::SERVICE_NAME,
     preview_service_server::SERVICE_NAME,
     audit_service_server::SERVICE_NAME,
+    effect_service_server::SERVICE_NAME,
+    workflow_service_server::SERVICE_NAME,
     policy_mesh_service_server::SERVICE_NAME,
 ];
 
@@ -42,6 +49,8 @@ pub fn routes(policy: Policy) -> Routes {
         .add_service(SecretServiceServer::new(policy.clone()))
         .add_service(PreviewServiceServer::new(policy.clone()))
         .add_service(AuditServiceServer::new(policy.clone()))
+        .add_service(EffectServiceServer::new(policy.clone()))
+        .add_service(WorkflowServiceServer::new(policy.clone()))
         .add_service(PolicyMeshServiceServer::new(policy))
 }
 
@@ -76,6 +85,18 @@ impl Policy {
         let id = tenant.id_in("name", name, kind)?;
         Ok((tenant, id))
     }
+}
+
+/// A change that a tenant asks for.
+fn change_by<T: Message>(
+    call: Call<T>,
+    method: &str,
+    id: impl Fn(&T) -> &str,
+) -> Result<(Change, T), Fault> {
+    let caller = Caller::of(&call)?;
+    let (tenant, call) = Tenant::of(call)?;
+    let request = Request::new(tenant.uid, id(&call), method, &call)?;
+    Ok((Change::new(&caller, tenant, request), call))
 }
 
 /// The id in a field that may name a sandbox.

@@ -42,7 +42,12 @@ impl PolicyService for Policy {
             id: tenant.id_in("name", &new.name, Kind::Policy).map_err(locate)?,
             update: Update::new(None, &[], new.etag, new.labels.clone()).map_err(locate)?,
             labels: new.labels,
-            rules: api::Policy { egress: new.egress, scope, ..Default::default() },
+            rules: api::Policy {
+                egress: new.egress,
+                scope,
+                require_handoff: new.require_handoff,
+                ..Default::default()
+            },
         };
         let change = Change::new(&caller, tenant, request);
         reply(convert(&change.tenant, self.apply_policy(&change, draft, refuse).await?))

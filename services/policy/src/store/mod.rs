@@ -1,4 +1,5 @@
 pub mod audit;
+pub mod effects;
 pub mod keys;
 pub mod policies;
 pub mod previews;
@@ -6,3 +7,4 @@ pub mod runners;
 pub mod secrets;
 pub mod tenants;
 pub mod vaults;
+pub mod workflows;

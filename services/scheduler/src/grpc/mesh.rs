@@ -1,15 +1,20 @@
 use berth_api::{
     Fault, limits,
+    limits::Labels,
     mesh::v1::{self as api, scheduler_mesh_service_server::SchedulerMeshService},
     name::check_id,
+    scheduler::v1::ForkSandboxResponse,
 };
 use berth_service::{
-    Call, Member, Reply, check_host, reply,
-    uid::{MountUid, PolicyUid, SandboxUid, TenantUid},
+    Call, Captured, Member, Reply, Tenant, check_host, reply,
+    uid::{MountUid, PolicyUid, SandboxUid, SnapshotUid, TenantUid},
 };
+use berth_store::Request;
 
+use super::convert::convert;
 use crate::{
     Scheduler,
+    sandbox::{Forking, Origin, Processes},
     store::{
         bindings,
         hosts::{Host, Registration},
@@ -149,6 +154,28 @@ impl SchedulerMeshService for Scheduler {
         reply(self.discard(&call.host, removal).await?)
     }
 
+    async fn replay_snapshot(
+        &self,
+        call: Call<api::ReplaySnapshotRequest>,
+    ) -> Reply<ForkSandboxResponse> {
+        let call = call.into_inner();
+        let tenant = Tenant::new(TenantUid::parse(&call.tenant_uid)?, &call.tenant_id);
+        let asked = format!("{}/{}", call.snapshot_uid, call.sandbox_id);
+        let request = Request::new(tenant.uid, &call.request_id, "ReplaySnapshot", &asked)?;
+        let (uid, source) =
+            (SnapshotUid::parse(&call.snapshot_uid)?, call.source.unwrap_or_default());
+        let found = Box::new(Ok(Captured { uid, source, time: call.capture_time }));
+        let exactly = call.policy_uid.as_deref().map(|policy| (policy, &*call.runtime_version));
+        let how =
+            Forking { processes: Processes::LeftOut, policy: None, without_mounts: false, exactly };
+        let (origin, edit) =
+            (Origin::Snapshot(&call.snapshot_uid, found, how), tenant.edit(&call.request_id));
+        let (made, review) =
+            self.fork(&tenant, &[call.sandbox_id], &Labels::new(), origin, edit, &request).await?;
+        let sandboxes = made.into_iter().map(|child| convert(&tenant, child)).collect();
+        reply(ForkSandboxResponse { sandboxes, review, carried: None })
+    }
+
     async fn describe_binding(
         &self,
         call: Call<api::DescribeBindingRequest>,
@@ -162,6 +189,7 @@ impl SchedulerMeshService for Scheduler {
             at_rest: sandbox.is_at_rest(),
             mount_uids: sandbox.mount_uids(),
             sandbox_uid: sandbox.uid.into(),
+            volume_uid: sandbox.volume_uid.into(),
             sandbox_id: sandbox.id,
             policy_uid: sandbox.machine.0.policy_uid,
         })

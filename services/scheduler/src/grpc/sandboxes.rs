@@ -2,6 +2,7 @@ use berth_api::{
     Fault,
     common::v1::{Lifecycle, Runtime},
     limits,
+    mesh::v1::ReviewEditRequest,
     name::{Kind, check_id},
     scheduler::v1::{self as api, Carried, Part, sandbox_service_server::SandboxService},
 };
@@ -147,15 +148,29 @@ impl SandboxService for Scheduler {
         let ids = children(&call.sandbox_id, call.count)?;
         limits::check_labels(&call.labels)?;
         let policy = policy(&tenant, "policy", &call.policy)?;
-        let how =
-            Forking { processes: processes(&call)?, policy, without_mounts: call.without_mounts };
+        let how = Forking {
+            processes: processes(&call)?,
+            policy,
+            without_mounts: call.without_mounts,
+            exactly: None,
+        };
         let origin =
             match tenant.resolve("source", &call.source, &[Kind::Sandbox, Kind::Snapshot])? {
-                (Kind::Sandbox, id) => Origin::Sandbox(id, how),
-                (_, id) => Origin::Snapshot(id, how),
+                (Kind::Sandbox, id) => Origin::Sandbox(
+                    self.describe(tenant.uid, id).await.map_err(Fault::from).into(),
+                    how,
+                ),
+                (_, id) => Origin::Snapshot(
+                    id,
+                    self.mesh.describe_snapshot(tenant.uid, id).await.into(),
+                    how,
+                ),
             };
-        let made = self.create(&tenant, &ids, &call.labels, origin, &request).await?;
+        let edit =
+            ReviewEditRequest { options: call.edit.clone(), ..tenant.edit(&call.request_id) };
+        let (made, review) = self.fork(&tenant, &ids, &call.labels, origin, edit, &request).await?;
         reply(api::ForkSandboxResponse {
+            review,
             carried: carried(&made[0], &[Part::Workspace, Part::Root, Part::Settings]),
             sandboxes: made.into_iter().map(|child| convert(&tenant, child)).collect(),
         })
@@ -169,9 +184,16 @@ impl SandboxService for Scheduler {
         let request = Request::new(tenant.uid, &call.request_id, "RestoreSandbox", &call)?;
         let id = tenant.id_in("name", &call.name, Kind::Sandbox)?;
         let snapshot = tenant.id_in("snapshot", &call.snapshot, Kind::Snapshot)?;
-        let sandbox = self.restore(tenant.uid, id, snapshot, call.files_only, &request).await?;
+        let edit =
+            ReviewEditRequest { options: call.edit.clone(), ..tenant.edit(&call.request_id) };
+        let (sandbox, review) =
+            self.restore_reviewed(&tenant, [id, snapshot], call.files_only, edit, &request).await?;
         let carried = carried(&sandbox, &[Part::Workspace, Part::Root]);
-        reply(api::RestoreSandboxResponse { sandbox: Some(convert(&tenant, sandbox)), carried })
+        reply(api::RestoreSandboxResponse {
+            sandbox: Some(convert(&tenant, sandbox)),
+            carried,
+            review,
+        })
     }
 
     async fn delete_sandbox(&self, call: Call<api::DeleteSandboxRequest>) -> Reply<()> {

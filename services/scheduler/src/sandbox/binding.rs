@@ -55,7 +55,11 @@ impl Scheduler {
 
     pub(super) async fn binding_to(&self, tenant: TenantUid, id: Option<&str>) -> Result<Binding> {
         let Some(id) = id else { return Ok(Binding::default()) };
-        let request = DescribePolicyRequest { tenant_uid: tenant.into(), policy_id: id.into() };
+        let request = DescribePolicyRequest {
+            tenant_uid: tenant.into(),
+            policy_id: id.into(),
+            with_rules: false,
+        };
         let uid = self.mesh.policies().describe_policy(request).await?.into_inner().policy_uid;
         Ok(Binding { id: id.into(), uid })
     }

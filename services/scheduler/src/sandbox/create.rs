@@ -153,9 +153,13 @@ impl Scheduler {
         capture: bool,
     ) -> Result<Sandbox> {
         let source = sandbox.source.clone().map(|source| source.0).unwrap_or_default();
-        let size_bytes = source.volume_size_bytes;
-        let volume =
-            NewVolume { host: sandbox.host.clone(), size_bytes, snapshot_uid: snapshot.into() };
+        let volume = NewVolume {
+            host: sandbox.host.clone(),
+            size_bytes: source.volume_size_bytes,
+            snapshot_uid: snapshot.into(),
+            source_volume_uid: source.volume_uid.clone(),
+            lineage_uids: source.lineages(),
+        };
         let memory = if source.with_memory { Memory::Of(snapshot) } else { Memory::Fresh };
         let hold = self.hold(sandbox, snapshot, capture.then_some(source));
         self.make(sandbox, hold, Owner::SnapshotUid(snapshot.into()), Some(volume), memory).await

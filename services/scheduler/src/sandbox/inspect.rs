@@ -85,6 +85,11 @@ impl Scheduler {
         Ok(self.mesh.snapshots().take_point(request).await.map(drop)?)
     }
 
+    /// Empty for a host that this replica has yet to hear of.
+    pub fn runtime_version(&self, host: &str) -> String {
+        self.fleet.peek(host, |host| host.traits.runtime_version.clone()).unwrap_or_default()
+    }
+
     /// `DescribeVolume` might ask about this sandbox in turn.
     async fn source_of(&self, sandbox: &Sandbox) -> Result<Source> {
         let request = InspectVolumeRequest {
@@ -95,6 +100,7 @@ impl Scheduler {
             sandbox_uid: sandbox.uid.into(),
             sandbox_id: sandbox.id.clone(),
             machine: Some(sandbox.machine.0.clone()),
+            runtime_version: self.runtime_version(&sandbox.host),
             ..self.mesh.volumes().inspect_volume(request).await?.into_inner()
         })
     }

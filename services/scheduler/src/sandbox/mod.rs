@@ -15,6 +15,7 @@ mod moving;
 mod pause;
 mod recover;
 mod restore;
+mod review;
 mod start;
 mod stop;
 mod template;
@@ -269,6 +270,7 @@ impl Scheduler {
             holder_uid: sandbox.operation.into(),
             target_uid: target.into(),
             capture,
+            lineage_only: false,
         };
         self.mesh.snapshots().take_hold(request).await?;
         Ok(())

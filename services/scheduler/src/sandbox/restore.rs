@@ -3,12 +3,15 @@
 //! all in one step, and knows a repeat by its revision.
 
 use berth_api::{
-    Reason,
+    Fault, Reason,
     common::v1::{Machine, Resources},
     mesh::v1::{EnsureStoppedRequest, RecordRestoreRequest, Source},
     scheduler::v1::{Carried, Part, ending::Cause},
 };
-use berth_service::uid::{OperationUid, SnapshotUid, TenantUid};
+use berth_service::{
+    Captured,
+    uid::{OperationUid, SnapshotUid, TenantUid},
+};
 use berth_store::{Proto, Request, Result};
 
 use super::{ENDED_MEANWHILE, Intent, ending, start::Memory};
@@ -19,18 +22,17 @@ use crate::{
 };
 
 impl Scheduler {
+    /// A snapshot that is not `found` fails no repeat.
     pub async fn restore(
         &self,
         tenant: TenantUid,
         id: &str,
-        snapshot_id: &str,
+        found: Result<Captured, Fault>,
         files_only: bool,
         request: &Request,
     ) -> Result<Sandbox> {
-        // Its failure waits for `decide`, since a repeat must succeed even if the snapshot is gone.
-        let found = self.mesh.describe_snapshot(tenant, snapshot_id).await;
         let decide = |now: &Sandbox| {
-            let (snapshot, mut source) = found?;
+            let Captured { uid: snapshot, mut source, .. } = found?;
             source.with_memory &= !files_only;
             let carried = match source.machine {
                 Some(_) if !source.with_memory => Carried::copying(&[Part::Workspace, Part::Root]),
@@ -51,7 +53,7 @@ impl Scheduler {
         may_move: bool,
     ) -> Result<Sandbox> {
         let source = sandbox.source.clone().map(|source| source.0).unwrap_or_default();
-        let with_memory = source.with_memory;
+        let (with_memory, lineage_uids) = (source.with_memory, source.lineages());
         let machine = Proto(machine_after(&sandbox.machine.0, source));
         let restored = Sandbox { machine, ..sandbox.clone() };
         let crashed = match self.roll_back(&restored, snapshot, with_memory).await {
@@ -78,6 +80,8 @@ impl Scheduler {
         let note = RecordRestoreRequest {
             volume_uid: sandbox.volume_uid.into(),
             snapshot_uid: snapshot.into(),
+            operation_uid: sandbox.operation.into(),
+            lineage_uids,
         };
         self.mesh.volumes().record_restore(note).await?;
 

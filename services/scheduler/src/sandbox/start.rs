@@ -4,8 +4,8 @@
 use berth_api::{
     Reason,
     mesh::v1::{
-        AttachVolumeRequest, EnsureRevivedRequest, EnsureRunningRequest, Files, NewVolume,
-        RelocateVolumeRequest, files::Owner,
+        AttachVolumeRequest, AttachVolumeResponse, EnsureRevivedRequest, EnsureRunningRequest,
+        Files, NewVolume, RelocateVolumeRequest, files::Owner,
     },
     scheduler::v1::ending::Cause,
 };
@@ -89,7 +89,7 @@ impl Scheduler {
         root: Option<Owner>,
         memory: Memory,
     ) -> Result<()> {
-        let generation = self.attach(sandbox, volume).await?;
+        let AttachVolumeResponse { generation, gate, .. } = self.attach(sandbox, volume).await?;
         let request = EnsureRunningRequest {
             tenant_uid: sandbox.tenant_uid.into(),
             tenant_id: sandbox.tenant_id.clone(),
@@ -100,6 +100,7 @@ impl Scheduler {
             volume_uid: sandbox.volume_uid.into(),
             volume_id: sandbox.volume_id.clone(),
             generation,
+            gate,
             root_source: root.map(|owner| Files { owner: Some(owner) }),
         };
         let host = self.reachable(&sandbox.host).await?;
@@ -125,9 +126,13 @@ impl Scheduler {
         })
     }
 
-    /// Returns the volume's new generation. A new sandbox has it brought from wherever it is: only
+    /// Gives the volume a new generation. A new sandbox has it brought from wherever it is: only
     /// once attached does it stay put.
-    async fn attach(&self, sandbox: &Sandbox, create: Option<NewVolume>) -> Result<u64> {
+    async fn attach(
+        &self,
+        sandbox: &Sandbox,
+        create: Option<NewVolume>,
+    ) -> Result<AttachVolumeResponse> {
         let attach = AttachVolumeRequest {
             tenant_uid: sandbox.tenant_uid.into(),
             volume_uid: sandbox.volume_uid.into(),
@@ -156,6 +161,6 @@ impl Scheduler {
             let problem = format!("volume \"{}\" is on another host", sandbox.volume_id);
             return Err(Reason::FilesMissing.because(problem).into());
         }
-        Ok(attached.generation)
+        Ok(attached)
     }
 }

@@ -8,7 +8,10 @@ use berth_api::{
     limits::Labels,
     mesh::v1::{DescribeImageRequest, DescribeVolumeRequest, Source},
 };
-use berth_service::uid::{ImageUid, SnapshotUid, TenantUid, VolumeUid};
+use berth_service::{
+    Captured,
+    uid::{ImageUid, SnapshotUid, TenantUid, VolumeUid},
+};
 use berth_store::Result;
 
 use super::need_of;
@@ -47,12 +50,15 @@ pub struct Forking<'a> {
     pub processes: Processes,
     pub policy: Option<&'a str>,
     pub without_mounts: bool,
+    /// For a strict replay: the uid of the policy that they must get, and the runtime's version.
+    pub exactly: Option<(&'a str, &'a str)>,
 }
 
 pub enum Origin<'a> {
     Image(Box<Blueprint<'a>>),
-    Sandbox(&'a str, Forking<'a>),
-    Snapshot(&'a str, Forking<'a>),
+    /// As it was described a moment ago. What could not be fails no repeat.
+    Sandbox(Box<Result<Source, Fault>>, Forking<'a>),
+    Snapshot(&'a str, Box<Result<Captured, Fault>>, Forking<'a>),
 }
 
 type Placed = (Template, Vec<Chosen>, Reservation);
@@ -66,17 +72,17 @@ impl Scheduler {
     ) -> Result<Placed> {
         let (snapshot, source, capture, binding) = match *origin {
             Origin::Image(ref asked) => return self.template_from_image(tenant, asked).await,
-            Origin::Sandbox(id, Forking { processes, policy, .. }) => {
+            Origin::Sandbox(ref found, Forking { processes, policy, .. }) => {
                 let with_memory = processes == Processes::Required;
-                let source = Source { with_memory, ..self.describe(tenant, id).await? };
+                let source = Source { with_memory, ..found.as_ref().clone()? };
                 let binding = match policy {
                     Some(_) => self.binding_to(tenant, policy).await?,
                     None => source.machine.as_ref().map(Binding::of).unwrap_or_default(),
                 };
                 (SnapshotUid::generate(), source, true, binding)
             }
-            Origin::Snapshot(id, Forking { processes, policy, .. }) => {
-                let (snapshot, mut source) = self.mesh.describe_snapshot(tenant, id).await?;
+            Origin::Snapshot(id, ref found, Forking { processes, policy, .. }) => {
+                let Captured { uid: snapshot, mut source, .. } = found.as_ref().clone()?;
                 if source.machine.is_none() {
                     return Err(Refusal::NoRoot(id.into()).into());
                 } else if processes == Processes::Required && !source.with_memory {
@@ -93,7 +99,7 @@ impl Scheduler {
         };
         let mut machine = binding.onto(source.machine.clone().unwrap_or_default());
         machine.mounts = match origin {
-            Origin::Sandbox(_, how) | Origin::Snapshot(_, how) if how.without_mounts => Vec::new(),
+            Origin::Sandbox(_, how) | Origin::Snapshot(.., how) if how.without_mounts => Vec::new(),
             _ => self.describe_mounts(tenant, machine.mounts).await?,
         };
         let saved = match (source.with_memory, capture) {
@@ -109,6 +115,14 @@ impl Scheduler {
         let need =
             Need { saved, data: vec![source.host.clone()], sticks: capture, ..need_of(&machine) };
         let (hosts, reservation) = self.place_all(&need, count).await?;
+        if let Origin::Snapshot(.., Forking { exactly: Some((policy, version)), .. }) = *origin {
+            let mut versions = hosts.iter().map(|host| self.runtime_version(&host.id));
+            if machine.policy_uid != policy {
+                return Err(Refusal::Differs("policy", machine.policy_id).into());
+            } else if let Some(other) = versions.find(|it| !version.is_empty() && it != version) {
+                return Err(Refusal::Differs("runtime", other).into());
+            }
+        }
         let plan = Plan::Fork { snapshot, capture };
         Ok((Template { machine, plan, source: Some(source), volume: None }, hosts, reservation))
     }

@@ -20,6 +20,7 @@ use crate::Snapshots;
 
 pub const WORKSPACE: &[u8] = b"workspace";
 const PATH_BYTES: usize = 4096;
+const PATHS: usize = 100;
 
 /// The names in an absolute path.
 pub struct Path<'a>(Vec<&'a [u8]>);
@@ -31,15 +32,7 @@ impl<'a> Path<'a> {
             let problem = format!("must be under {PATH_BYTES} bytes, with no NUL");
             return Err(Fault::invalid("path", problem));
         }
-        let mut names = if path.starts_with(b"/") { Vec::new() } else { vec![WORKSPACE] };
-        for name in path.split(|&byte| byte == b'/') {
-            match name {
-                b"" | b"." => {}
-                b".." => drop(names.pop()),
-                name => names.push(name),
-            }
-        }
-        Ok(Self(names))
+        Ok(Self(berth_api::path::resolve(&[WORKSPACE], path)))
     }
 
     /// Relative to /workspace, if it is in there.
@@ -130,6 +123,15 @@ impl Snapshots {
         }
         Ok((page, None))
     }
+}
+
+/// Each of a request's paths, relative to /workspace.
+pub fn in_workspace(field: &str, paths: &[Bytes]) -> Result<Vec<Vec<u8>>, Fault> {
+    if paths.len() > PATHS {
+        return Err(Fault::invalid(field, format!("must have at most {PATHS} paths")));
+    }
+    let outside = || Fault::invalid(field, "must be in /workspace");
+    paths.iter().map(|path| Path::resolve(path)?.in_workspace().ok_or_else(outside)).collect()
 }
 
 pub fn chunks(mut data: Bytes) -> impl Iterator<Item = Bytes> {

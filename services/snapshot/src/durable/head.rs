@@ -3,7 +3,11 @@
 //! A host captures a volume once at a time, so its answers come in the order of their instants.
 //! Only an answer to a second try says nothing of the kind: the first may have done the work.
 
-use berth_api::{Reason, common::v1::DurablePoint, mesh::v1 as mesh};
+use berth_api::{
+    Reason,
+    common::v1::DurablePoint,
+    mesh::{v1 as mesh, v1::Source},
+};
 use berth_service::uid::{TenantUid, VolumeUid};
 use berth_store::{Result, timestamp};
 use sqlx::PgConnection;
@@ -14,6 +18,7 @@ use crate::{
     error::Refusal,
     store::{
         heads::{self, Head},
+        merges,
         stored::{self, Kind, Stage, Stored},
         tenants,
     },
@@ -83,6 +88,7 @@ impl Snapshots {
         generation: u64,
         point: Uuid,
         only_if_head: bool,
+        recovered: Option<Source>,
     ) -> Result<()> {
         let (mut transaction, _) = tenants::lock(&self.database.pool, tenant).await?;
         let Some(before) = generation.checked_sub(1) else { return Ok(()) };
@@ -96,13 +102,18 @@ impl Snapshots {
             (point.tenant_uid, point.volume_uid, point.state)
                 == (tenant, Some(volume), Stage::Durable)
         });
-        heads::fence(&mut transaction, &point.ok_or(Refusal::Collected)?, generation).await?;
+        let point = point.ok_or(Refusal::Collected)?;
+        heads::fence(&mut transaction, &point, generation).await?;
+        if let Some(recovered) = recovered {
+            merges::record_recovery(&mut transaction, &point, recovered).await?;
+        }
         Ok(transaction.commit().await?)
     }
 
     pub async fn forget_head(&self, tenant: TenantUid, volume: VolumeUid) -> Result<()> {
         let (mut transaction, _) = tenants::lock(&self.database.pool, tenant).await?;
         heads::forget(&mut transaction, tenant, volume).await?;
+        heads::release_forgotten(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
 }

@@ -5,13 +5,17 @@
 //! describes at least what the database promises. Nothing here keeps a connection while it waits
 //! for a host or the store.
 
+mod ancestry;
 pub mod browse;
 mod collect;
 pub mod diff;
+mod handoff;
 mod head;
 mod keys;
 pub mod lint;
 mod locate;
+pub mod manifest;
+pub mod merge;
 mod point;
 mod queue;
 mod record;
@@ -19,6 +23,7 @@ mod release;
 mod scrub;
 mod survey;
 mod upload;
+mod workspace;
 
 use std::sync::Arc;
 

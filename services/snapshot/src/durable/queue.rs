@@ -73,7 +73,7 @@ impl Snapshots {
     async fn enroll(&self, uid: Uuid) -> Result<()> {
         let pool = &self.database.pool;
         match snapshots::get(pool, uid.into()).await? {
-            Some(snapshot) => stored::enroll_snapshot(pool, &snapshot).await,
+            Some(snapshot) => stored::enroll_snapshot(pool, &snapshot, true).await,
             None => stored::enroll_image(pool, uid).await,
         }
     }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::{Fault, mesh::v1 as mesh, name};
+use berth_api::{Fault, Reason, mesh::v1 as mesh, name};
 use berth_store::Result;
 use berth_tree::{Record, Root};
 use prost::Message;
@@ -36,6 +36,10 @@ pub fn trees(stored: &mesh::Stored) -> Result<BTreeMap<String, Root>, Fault> {
 }
 
 impl Stored {
+    pub fn workspace(&self) -> Result<Root, Fault> {
+        self.roots()?.remove(VOLUME).ok_or_else(|| Reason::Internal.because("it has no workspace"))
+    }
+
     pub fn roots(&self) -> Result<BTreeMap<String, Root>, Fault> {
         self.trees.as_ref().map_or_else(|| Ok(BTreeMap::new()), |stored| trees(&stored.0))
     }
@@ -80,6 +84,7 @@ fn as_snapshot(point: &Stored) -> Snapshot {
         periodic_of: None,
         mark: None,
         create_time: point.start_time,
+        end_time: point.end_time,
         fresh: false,
     }
 }

@@ -1,4 +1,4 @@
-//! What diffs and lints share: each goes over durable workspaces, so it does not matter which hosts
+//! What diffs, lints, merges, manifests and briefings share: each goes over durable workspaces, so it does not matter which hosts
 //! have them.
 //!
 //! A survey holds none of them, so a crash leaves nothing. If one is let go and collected while it is
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use berth_api::{
     Fault, Reason,
-    mesh::v1::{DescribeSandboxRequest, DescribeVolumeRequest, Source},
+    mesh::v1::{DescribeVolumeRequest, Source},
     name::Kind,
 };
 use berth_service::uid::{TenantUid, VolumeUid};
@@ -22,7 +22,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use super::{Durable, fault, record};
+use super::{Durable, fault};
 use crate::{
     Snapshots,
     error::Refusal,
@@ -62,11 +62,7 @@ impl Survey {
     pub async fn find(&self, (kind, id): (Kind, &str)) -> Result<Subject> {
         let (snapshots, tenant_uid) = (&self.snapshots, self.tenant.into());
         let source = match kind {
-            Kind::Sandbox => {
-                let request =
-                    DescribeSandboxRequest { tenant_uid, sandbox_id: id.into(), in_place: false };
-                snapshots.mesh.scheduler().describe_sandbox(request).await?.into_inner()
-            }
+            Kind::Sandbox => snapshots.mesh.describe_sandbox(self.tenant, id).await?,
             Kind::Volume => {
                 let request = DescribeVolumeRequest { tenant_uid, volume_id: id.into() };
                 snapshots.mesh.volumes().describe_volume(request).await?.into_inner()
@@ -90,8 +86,8 @@ impl Survey {
                 snapshots.take_point(*tenant, volume, &source.host, None).await?.stored
             }
         };
-        let root = stored.roots()?.remove(record::VOLUME);
-        Ok((stored, root.ok_or_else(|| Reason::Internal.because("it has no workspace"))?))
+        let root = stored.workspace()?;
+        Ok((stored, root))
     }
 
     pub async fn archive(&self) -> Result<Archive, Fault> {

@@ -141,6 +141,7 @@ impl Snapshots {
             access: Some(StoreAccess { key: key.expose().to_vec().into(), bases }),
             epoch: upload.epoch,
             deduplicate,
+            workspace_only: stored.source.0.sandbox_uid.is_empty(),
         };
         let usual = request(upload.bases.clone(), upload.deduplicate);
         match self.follow(&stored.host, usual, progress).await {

@@ -1,7 +1,6 @@
 use std::iter;
 
 use berth_api::{
-    Fault,
     name::Kind,
     snapshot::v1::{self as api, change, diff_service_server::DiffService},
 };
@@ -13,10 +12,8 @@ use tonic::Status;
 
 use crate::{
     Snapshots,
-    durable::browse::{self, Path, WORKSPACE},
+    durable::browse::{self, WORKSPACE, in_workspace},
 };
-
-const PATHS: usize = 100;
 
 #[tonic::async_trait]
 impl DiffService for Snapshots {
@@ -24,7 +21,7 @@ impl DiffService for Snapshots {
 
     async fn diff(&self, call: Call<api::DiffRequest>) -> Reply<Self::DiffStream> {
         let (tenant, call) = Tenant::of(call)?;
-        let kinds = &[Kind::Sandbox, Kind::Volume, Kind::Snapshot];
+        let kinds = Kind::WORKSPACES;
         let sides =
             [tenant.resolve("from", &call.from, kinds)?, tenant.resolve("to", &call.to, kinds)?];
         let selection = Selection {
@@ -35,14 +32,6 @@ impl DiffService for Snapshots {
         let messages = |(found, patch)| stream::iter(responses(found, patch).map(Ok));
         reply(found.map_err(Status::from).map_ok(messages).try_flatten().boxed())
     }
-}
-
-pub(super) fn in_workspace(field: &str, paths: &[Bytes]) -> Result<Vec<Vec<u8>>, Fault> {
-    if paths.len() > PATHS {
-        return Err(Fault::invalid(field, format!("must have at most {PATHS} paths")));
-    }
-    let outside = || Fault::invalid(field, "must be in /workspace");
-    paths.iter().map(|path| Path::resolve(path)?.in_workspace().ok_or_else(outside)).collect()
 }
 
 fn responses(found: Difference, patch: Bytes) -> impl Iterator<Item = api::DiffResponse> {

@@ -1,5 +1,6 @@
 use berth_api::{
     Fault,
+    limits::HANDOFF,
     name::Kind,
     snapshot::v1::{self as api, finding, lint_response, lint_service_server::LintService},
 };
@@ -9,13 +10,13 @@ use berth_tree::Selection;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::Status;
 
-use super::diff::in_workspace;
 use crate::{
     Snapshots,
-    durable::lint::{Report, Summary},
+    durable::{
+        browse::in_workspace,
+        lint::{Report, Summary},
+    },
 };
-
-const HANDOFF: &str = "PROGRESS.md";
 
 #[tonic::async_trait]
 impl LintService for Snapshots {
@@ -23,7 +24,7 @@ impl LintService for Snapshots {
 
     async fn lint(&self, call: Call<api::LintRequest>) -> Reply<Self::LintStream> {
         let (tenant, call) = Tenant::of(call)?;
-        let kinds = &[Kind::Sandbox, Kind::Volume, Kind::Snapshot];
+        let kinds = Kind::WORKSPACES;
         let name = tenant.resolve("name", &call.name, kinds)?;
         let handoff = if call.handoff.is_empty() { HANDOFF.into() } else { call.handoff };
         let handoff = in_workspace("handoff", &[handoff])?.concat();

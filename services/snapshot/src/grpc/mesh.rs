@@ -8,6 +8,7 @@ use berth_service::{
     Call, Member, Reply, check_host, reply,
     uid::{self, TenantUid, VolumeUid},
 };
+use berth_store::timestamp;
 use prost::Message;
 
 use crate::{
@@ -32,6 +33,7 @@ impl SnapshotMeshService for Snapshots {
         reply(api::DescribeSnapshotResponse {
             snapshot_uid: found.uid.into(),
             source: Some(found.source.0),
+            capture_time: timestamp(found.end_time.unwrap_or(found.create_time)),
         })
     }
 
@@ -53,7 +55,13 @@ impl SnapshotMeshService for Snapshots {
     async fn take_hold(&self, call: Call<api::TakeHoldRequest>) -> Reply<()> {
         let call = call.into_inner();
         let (holder, target) = (uid::parse(&call.holder_uid)?, uid::parse(&call.target_uid)?);
-        reply(self.hold(TenantUid::parse(&call.tenant_uid)?, holder, target, call.capture).await?)
+        let tenant = TenantUid::parse(&call.tenant_uid)?;
+        if call.lineage_only {
+            return reply(
+                holds::insert_on_lineage(&self.database.pool, tenant, holder, target).await?,
+            );
+        }
+        reply(self.hold(tenant, holder, target, call.capture).await?)
     }
 
     async fn take_periodic_snapshot(
@@ -68,8 +76,7 @@ impl SnapshotMeshService for Snapshots {
 
     async fn release_holds(&self, call: Call<api::ReleaseHoldsRequest>) -> Reply<()> {
         let call = call.into_inner();
-        let holders: Result<Vec<_>, _> =
-            call.holder_uids.iter().map(|text| uid::parse(text)).collect();
+        let holders = uid::parse_all(&call.holder_uids);
         reply(holds::release(&self.database.pool, &holders?, call.keep_lineage).await?)
     }
 
@@ -92,7 +99,7 @@ impl SnapshotMeshService for Snapshots {
         if asked.len() > HEADS_AT_ONCE {
             return Err(Fault::invalid("volume_uids", format!("more than {HEADS_AT_ONCE}")).into());
         }
-        let volumes: Result<Vec<_>, _> = asked.iter().map(|text| uid::parse(text)).collect();
+        let volumes = uid::parse_all(&asked);
         let heads = heads::of(&self.database.pool, &volumes?).await?;
         let mut response =
             api::DescribeHeadsResponse { heads: heads.into_iter().map(Head::describe).collect() };
@@ -108,7 +115,8 @@ impl SnapshotMeshService for Snapshots {
         let (tenant, volume) =
             (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
         let point = uid::parse(&call.snapshot_uid)?;
-        reply(self.fence_head(tenant, volume, call.generation, point, call.only_if_head).await?)
+        let api::FenceHeadRequest { generation, only_if_head, recovered, .. } = call;
+        reply(self.fence_head(tenant, volume, generation, point, only_if_head, recovered).await?)
     }
 
     async fn forget_head(&self, call: Call<api::ForgetHeadRequest>) -> Reply<()> {
@@ -130,6 +138,15 @@ impl SnapshotMeshService for Snapshots {
         }
         let call = call.into_inner();
         reply(self.locate(tenant, uid::parse(&call.uid)?, &call.host).await?)
+    }
+
+    async fn inspect_handoff(
+        &self,
+        call: Call<api::InspectHandoffRequest>,
+    ) -> Reply<api::InspectHandoffResponse> {
+        let api::InspectHandoffRequest { tenant_uid, source, handoff } = call.into_inner();
+        let tenant = TenantUid::parse(&tenant_uid)?;
+        reply(self.inspect_handoff(tenant, source.unwrap_or_default(), &handoff).await?)
     }
 
     async fn flush_host(&self, call: Call<api::FlushHostRequest>) -> Reply<()> {

@@ -2,6 +2,8 @@ pub mod convert;
 mod diff;
 mod images;
 mod lint;
+mod manifests;
+mod merge;
 mod mesh;
 mod snapshots;
 mod storage;
@@ -12,6 +14,8 @@ use berth_api::{
         diff_service_server::{self, DiffServiceServer},
         image_service_server::{self, ImageServiceServer},
         lint_service_server::{self, LintServiceServer},
+        manifest_service_server::{self, ManifestServiceServer},
+        merge_service_server::{self, MergeServiceServer},
         snapshot_service_server::{self, SnapshotServiceServer},
         storage_service_server::{self, StorageServiceServer},
     },
@@ -24,6 +28,8 @@ pub const SERVICES: &[&str] = &[
     snapshot_service_server::SERVICE_NAME,
     diff_service_server::SERVICE_NAME,
     lint_service_server::SERVICE_NAME,
+    merge_service_server::SERVICE_NAME,
+    manifest_service_server::SERVICE_NAME,
     image_service_server::SERVICE_NAME,
     storage_service_server::SERVICE_NAME,
     snapshot_mesh_service_server::SERVICE_NAME,
@@ -33,6 +39,8 @@ pub fn routes(snapshots: Snapshots) -> Routes {
     Routes::new(SnapshotServiceServer::new(snapshots.clone()))
         .add_service(DiffServiceServer::new(snapshots.clone()))
         .add_service(LintServiceServer::new(snapshots.clone()))
+        .add_service(MergeServiceServer::new(snapshots.clone()))
+        .add_service(ManifestServiceServer::new(snapshots.clone()))
         .add_service(ImageServiceServer::new(snapshots.clone()))
         .add_service(StorageServiceServer::new(snapshots.clone()))
         .add_service(SnapshotMeshServiceServer::new(snapshots))

@@ -79,12 +79,33 @@ pub async fn forget(
     Ok(())
 }
 
+/// Lets go of what the sessions of deleted volumes held. Once no snapshot of such a volume is left for
+/// anything to descend from, it lets go of the merges into it, and of the files of those from it.
+pub async fn release_forgotten(executor: impl PgExecutor<'_>) -> Result<()> {
+    query(
+        "WITH forgotten AS (SELECT volume_uid FROM heads WHERE forget_time IS NOT NULL),
+         extinct AS (SELECT volume_uid FROM forgotten WHERE NOT EXISTS (SELECT FROM stored
+             WHERE volume_uid = forgotten.volume_uid AND kind = 'snapshot' AND state <= 'durable')),
+         merged AS (DELETE FROM merges
+             WHERE done_time IS NOT NULL AND volume_uid IN (TABLE extinct) RETURNING uid),
+         loosened AS (UPDATE holds SET keeps_files = false FROM merges, stored
+             WHERE keeps_files AND holder_uid = merges.uid AND done_time IS NOT NULL
+                 AND merges.volume_uid NOT IN (TABLE extinct)
+                 AND stored.uid = target_uid AND state <= 'durable' AND stored.volume_uid IN (TABLE extinct)),
+         seen AS (DELETE FROM baselines WHERE volume_uid IN (TABLE forgotten) RETURNING uid)
+         DELETE FROM holds WHERE holder_uid IN (TABLE merged UNION ALL TABLE seen)",
+    )
+    .execute(executor)
+    .await?;
+    Ok(())
+}
+
 /// Drops the rows of volumes that were deleted longer ago than any call lasts, and that have
-/// nothing left to upload.
+/// nothing left to upload or to let go of.
 pub async fn prune(pool: &PgPool) -> Result<()> {
     query(
         "DELETE FROM heads WHERE forget_time < now() - interval '2 days'
-         AND NOT EXISTS (SELECT FROM stored WHERE volume_uid = heads.volume_uid AND state = 'pending')
+         AND NOT EXISTS (SELECT FROM stored WHERE volume_uid = heads.volume_uid AND state <= 'durable')
          AND NOT EXISTS (SELECT FROM snapshots WHERE tenant_uid = heads.tenant_uid
              AND state = 'ready' AND NOT enrolled AND end_time IS NOT NULL)",
     )

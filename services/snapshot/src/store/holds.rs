@@ -12,6 +12,21 @@ pub async fn insert(executor: impl PgExecutor<'_>, holder: Uuid, target: Uuid) -
     Ok(())
 }
 
+/// Keeps a snapshot's row, if it has one.
+pub async fn insert_on_lineage(
+    pool: &PgPool,
+    tenant: TenantUid,
+    holder: Uuid,
+    target: Uuid,
+) -> Result<()> {
+    let held = query(
+        "INSERT INTO holds (holder_uid, target_uid, keeps_files)
+         SELECT $1, uid, false FROM snapshots WHERE uid = $2 AND tenant_uid = $3 ON CONFLICT DO NOTHING",
+    );
+    held.bind(holder).bind(target).bind(tenant).execute(pool).await?;
+    Ok(())
+}
+
 pub async fn release(pool: &PgPool, holders: &[Uuid], keep_lineage: bool) -> Result<()> {
     let released = match keep_lineage {
         true => query("UPDATE holds SET keeps_files = false WHERE holder_uid = ANY($1)"),
@@ -46,4 +61,10 @@ pub async fn insert_on_stored(
     let held = held.bind(holder).bind(target).bind(tenant).execute(&mut *transaction).await?;
     transaction.commit().await?;
     Ok(held.rows_affected() > 0)
+}
+
+/// Whether anything descends from it.
+pub async fn any(pool: &PgPool, target: impl Into<Uuid>) -> Result<bool> {
+    let held = query_scalar("SELECT EXISTS (SELECT FROM holds WHERE target_uid = $1)");
+    Ok(held.bind(target.into()).fetch_one(pool).await?)
 }

@@ -1,9 +1,12 @@
 //! All the SQL. Whoever adds a hold on a row, or makes or collects its files, has the row's lock.
 
+pub mod baselines;
 pub mod bases;
 pub mod heads;
 pub mod holds;
 pub mod images;
+pub mod manifests;
+pub mod merges;
 pub mod periodic;
 pub mod release;
 pub mod snapshots;
@@ -28,5 +31,6 @@ pub enum State {
 pub async fn prune(pool: PgPool) -> Result<()> {
     snapshots::prune(&pool).await?;
     release::prune(&pool).await?;
+    heads::release_forgotten(&pool).await?;
     heads::prune(&pool).await
 }

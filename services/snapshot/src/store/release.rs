@@ -10,14 +10,16 @@ use uuid::Uuid;
 
 use super::{stored::Kind, tenants};
 
-/// Ends a query of `stored`, for the rows that nothing needs.
+/// Ends a query of `stored`, for the rows that nothing needs. Any hold keeps an automatic snapshot, which
+/// is its forks' common ancestor.
 macro_rules! unneeded {
     ($start:literal, $end:literal) => {
         concat!(
             $start,
             " retired AND state <= 'durable'
              AND NOT EXISTS (SELECT FROM heads WHERE snapshot_uid = stored.uid)
-             AND NOT EXISTS (SELECT FROM holds WHERE target_uid = stored.uid AND keeps_files)
+             AND NOT EXISTS (SELECT FROM holds WHERE target_uid = stored.uid
+                   AND (keeps_files OR kind = 'snapshot' AND id IS NULL AND state = 'durable'))
              AND NOT EXISTS (SELECT FROM uploads WHERE uploads.tenant_uid = stored.tenant_uid
                  AND (uploads.uid = stored.uid OR stored.uid = ANY(bases)))
              AND (durable_time IS NULL OR durable_time <= now() - $1) ",
@@ -56,6 +58,8 @@ pub async fn retire_abandoned_points(pool: &PgPool) -> Result<()> {
 pub async fn deleted(pool: &PgPool, tenant: TenantUid) -> Result<Vec<(Uuid, Kind)>> {
     let found = query_as(
         "SELECT uid, kind FROM stored WHERE tenant_uid = $1 AND NOT retired AND kind <> 'point'
+             AND NOT (id IS NULL AND state = 'pending'
+                 AND EXISTS (SELECT FROM holds WHERE target_uid = stored.uid))
          AND NOT EXISTS (SELECT FROM snapshots WHERE uid = stored.uid AND state = 'ready')
          AND NOT EXISTS (SELECT FROM images WHERE uid = stored.uid AND state = 'ready')",
     );
@@ -106,11 +110,13 @@ pub async fn record_marker(pool: &PgPool, uid: Uuid) -> Result<()> {
     Ok(())
 }
 
-/// A row stays for an hour after its marker, so that a collection knows a record that landed late.
+/// A row stays for an hour after its marker, so that a collection knows a record that landed late. That
+/// of a point stays while a merge has its place in the lineage from it.
 pub async fn prune(pool: &PgPool) -> Result<()> {
     query(
         "DELETE FROM stored WHERE state = 'marked' AND mark_time < now() - interval '1h'
-         AND NOT EXISTS (SELECT FROM copies WHERE copies.uid = stored.uid)",
+         AND NOT EXISTS (SELECT FROM copies WHERE copies.uid = stored.uid)
+             AND NOT EXISTS (SELECT FROM holds WHERE target_uid = stored.uid AND kind = 'point')",
     )
     .execute(pool)
     .await?;

@@ -1,3 +1,5 @@
+use std::time::Instant;
+
 use berth_api::{Fault, limits, mesh::v1::Source, name::Kind};
 use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid};
 use berth_store::{Labels, Page, Proto, Result, unique};
@@ -19,6 +21,8 @@ pub struct Snapshot {
     pub periodic_of: Option<SandboxUid>,
     pub mark: Option<String>,
     pub create_time: OffsetDateTime,
+    /// When its host answered, on a mesh with an object store.
+    pub end_time: Option<OffsetDateTime>,
     /// This call inserted it, so its host has not been asked before.
     #[sqlx(skip)]
     pub fresh: bool,
@@ -92,21 +96,24 @@ pub async fn advance(executor: impl PgExecutor<'_>, uid: SnapshotUid, state: Sta
     Ok(())
 }
 
-/// Advances to `state`, with the `source` that the capture completed. Only one that is `timed` can
-/// become a head.
+/// Advances to `state`, with the `source` that the capture completed. Only one that has the time at which
+/// its host `answered` can become a head.
 pub async fn record_capture(
     pool: &PgPool,
     snapshot: &Snapshot,
     state: State,
-    timed: bool,
+    answered: Option<Instant>,
 ) -> Result<()> {
     let set = query(
         "UPDATE snapshots SET state = greatest(state, $2), source = $3, retried = $4,
-             end_time = CASE WHEN $5 THEN now() END
+             end_time = now() - make_interval(secs => $5)
          WHERE uid = $1",
     );
     let set = set.bind(snapshot.uid).bind(state).bind(&snapshot.source);
-    set.bind(!snapshot.fresh).bind(timed).execute(pool).await?;
+    // The time is the database's, so waiting for a connection must count as time gone by.
+    let mut connection = pool.acquire().await?;
+    let since = answered.map(|time| time.elapsed().as_secs_f64());
+    set.bind(!snapshot.fresh).bind(since).execute(&mut *connection).await?;
     Ok(())
 }
 

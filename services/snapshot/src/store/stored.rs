@@ -97,19 +97,27 @@ pub async fn unenrolled(pool: &PgPool) -> Result<Vec<Uuid>> {
 }
 
 /// Does nothing unless its host has its files. The update orders this with their collection, so
-/// that `retire` finds the new row.
-pub async fn enroll_snapshot(pool: &PgPool, snapshot: &Snapshot) -> Result<()> {
+/// that `retire` finds the new row. Unless it is `whole`, only its workspace is stored.
+pub async fn enroll_snapshot(pool: &PgPool, snapshot: &Snapshot, whole: bool) -> Result<()> {
     let enrolled = query(
         "WITH new AS (UPDATE snapshots SET enrolled = true
              WHERE uid = $1 AND NOT enrolled AND state IN ('ready', 'deleted') RETURNING *)
          INSERT INTO stored
              (uid, tenant_uid, kind, id, host, volume_uid, source, start_time, end_time, retried)
-         SELECT uid, tenant_uid, 'snapshot', id, $2, $3, source, create_time, end_time, retried
+         SELECT uid, tenant_uid, 'snapshot', id, $2, $3, coalesce($4, source),
+             create_time, end_time, retried
          FROM new",
     );
     let source = &snapshot.source.0;
     let volume = VolumeUid::parse(&source.volume_uid)?;
-    enrolled.bind(snapshot.uid).bind(&source.host).bind(volume).execute(pool).await?;
+    let workspace = (!whole).then(|| Proto(source.clone().without_sandbox()));
+    enrolled
+        .bind(snapshot.uid)
+        .bind(&source.host)
+        .bind(volume)
+        .bind(workspace)
+        .execute(pool)
+        .await?;
     Ok(())
 }
 
@@ -179,10 +187,10 @@ pub async fn mark_awaited(pool: &PgPool, uid: Uuid) -> Result<()> {
     Ok(())
 }
 
-/// Some of a host's images and named snapshots that are not durable, oldest first.
+/// Some of a host's images and snapshots that are not durable, oldest first.
 pub async fn pending_on(pool: &PgPool, host: &str, after: Uuid) -> Result<Vec<Stored>> {
     let found = query_as(
-        "SELECT * FROM stored WHERE state = 'pending' AND NOT retired AND id IS NOT NULL
+        "SELECT * FROM stored WHERE state = 'pending' AND NOT retired AND kind <> 'point'
              AND host = $1 AND uid > $2
              AND NOT EXISTS (SELECT FROM tenants WHERE uid = tenant_uid AND destroyed)
          ORDER BY uid LIMIT 100",

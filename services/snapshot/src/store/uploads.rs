@@ -31,8 +31,9 @@ pub async fn due(pool: &PgPool, per_tenant: usize, most: usize) -> Result<Vec<St
              WHERE kind <> 'point'),
          firsts AS (
              SELECT DISTINCT ON (coalesce(volume_uid, uid)) * FROM stored AS next
-             WHERE state = 'pending' AND try_time <= now() AND NOT retired AND id IS NOT NULL
-                 AND (EXISTS (SELECT FROM snapshots WHERE uid = next.uid AND state = 'ready')
+             WHERE state = 'pending' AND try_time <= now() AND NOT retired AND kind <> 'point'
+                 AND (id IS NULL
+                     OR EXISTS (SELECT FROM snapshots WHERE uid = next.uid AND state = 'ready')
                      OR EXISTS (SELECT FROM images WHERE uid = next.uid AND state = 'ready'))
                  AND NOT EXISTS (SELECT FROM tenants WHERE uid = next.tenant_uid AND destroyed)
                  AND NOT EXISTS (

@@ -1,6 +1,9 @@
 //! All the SQL. Whoever changes a row holds its lock, unless the function says otherwise.
 
+pub mod logs;
 pub mod moves;
+pub mod sessions;
+pub mod steps;
 
 use berth_api::{
     Fault,
@@ -13,6 +16,7 @@ use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid, VolumeUid, or_empty
 use berth_store::{Labels, Page, Proto, Result, unique};
 use sqlx::{FromRow, PgConnection, PgExecutor, PgPool, query, query_as, query_scalar, types::Json};
 use time::OffsetDateTime;
+use uuid::Uuid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]
 #[sqlx(type_name = "volume_state", rename_all = "lowercase")]
@@ -40,6 +44,9 @@ pub struct Volume {
     pub source_snapshot_uid: Option<SnapshotUid>,
     pub capture: Option<Proto<Source>>,
     pub restored_snapshot_uid: Option<SnapshotUid>,
+    pub lineage_uids: Vec<Uuid>,
+    #[sqlx(try_from = "i64")]
+    pub restores: u64,
     pub stranded: bool,
     #[sqlx(rename = "move")]
     pub moving: Option<Json<moves::Move>>,
@@ -69,6 +76,8 @@ impl Volume {
             parent_uid: or_empty(self.restored_snapshot_uid.or(self.source_snapshot_uid)),
             generation: self.generation,
             writer_id: self.writer_id.clone().unwrap_or_default(),
+            lineage_uids: self.lineage_uids.iter().map(Uuid::to_string).collect(),
+            restores: self.restores,
             ..Source::default()
         }
     }
@@ -84,6 +93,14 @@ pub struct NewVolume<'a> {
     pub writer: Option<&'a Writer>,
     pub source_snapshot: Option<SnapshotUid>,
     pub capture: Option<Source>,
+    pub kin: Kin,
+}
+
+/// What a fork shares with its source.
+#[derive(Default)]
+pub struct Kin {
+    pub volume: Option<VolumeUid>,
+    pub lineages: Vec<Uuid>,
 }
 
 pub struct Writer {
@@ -120,8 +137,8 @@ pub async fn unsettled(pool: &PgPool) -> Result<Vec<VolumeUid>> {
 pub async fn insert(executor: impl PgExecutor<'_>, new: NewVolume<'_>) -> Result<Volume> {
     query_as(
         "INSERT INTO volumes (uid, tenant_uid, id, labels, size_bytes, host, writer_uid, writer_id,
-             source_snapshot_uid, holding, capture)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9 IS NOT NULL, $10) RETURNING *",
+             source_snapshot_uid, holding, capture, source_volume_uid, lineage_uids)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9 IS NOT NULL, $10, $11, $12) RETURNING *",
     )
     .bind(new.uid)
     .bind(new.tenant)
@@ -133,6 +150,8 @@ pub async fn insert(executor: impl PgExecutor<'_>, new: NewVolume<'_>) -> Result
     .bind(new.writer.map(|writer| &writer.id))
     .bind(new.source_snapshot)
     .bind(new.capture.map(Proto))
+    .bind(new.kin.volume)
+    .bind(new.kin.lineages)
     .fetch_one(executor)
     .await
     .map_err(unique(Kind::Volume, new.id))
@@ -181,19 +200,40 @@ pub async fn attach(pool: &PgPool, uid: VolumeUid, writer: &Writer) -> Result<Op
     Ok(generation.await?.map(i64::cast_unsigned))
 }
 
-pub async fn detach(pool: &PgPool, uid: VolumeUid) -> Result<()> {
+pub async fn detach(connection: &mut PgConnection, uid: VolumeUid) -> Result<()> {
     let freed = query(
         "UPDATE volumes SET writer_uid = NULL, writer_id = NULL, update_time = now() WHERE uid = $1",
     );
-    freed.bind(uid).execute(pool).await?;
+    freed.bind(uid).execute(connection).await?;
     Ok(())
 }
 
 /// Needs no lock: only the volume's writer calls it.
-pub async fn record_restore(pool: &PgPool, uid: VolumeUid, snapshot: SnapshotUid) -> Result<()> {
-    let noted =
-        query("UPDATE volumes SET restored_snapshot_uid = $2, update_time = now() WHERE uid = $1");
-    noted.bind(uid).bind(snapshot).execute(pool).await?;
+pub async fn record_restore(
+    connection: &mut PgConnection,
+    uid: VolumeUid,
+    snapshot: SnapshotUid,
+) -> Result<()> {
+    let noted = query(
+        "UPDATE volumes SET restored_snapshot_uid = $2, restores = restores + 1, update_time = now()
+         WHERE uid = $1",
+    );
+    noted.bind(uid).bind(snapshot).execute(connection).await?;
+    Ok(())
+}
+
+/// Has it share more ledgers, and keeps its own first. Needs no lock.
+pub async fn join_lineages(
+    connection: &mut PgConnection,
+    uid: VolumeUid,
+    lineages: &[Uuid],
+) -> Result<()> {
+    let joined = query(
+        "UPDATE volumes SET lineage_uids = coalesce(nullif(lineage_uids, '{}'), ARRAY[uid])
+             || ARRAY(SELECT unnest($2::uuid[]) EXCEPT SELECT unnest(lineage_uids || uid))
+         WHERE uid = $1 AND NOT $2 <@ (lineage_uids || uid)",
+    );
+    joined.bind(uid).bind(lineages).execute(connection).await?;
     Ok(())
 }
 

@@ -1,6 +1,9 @@
 //! Which host has a volume, and its way to another.
 
-use berth_api::mesh::v1::{RelocateVolumeRequest, RelocateVolumeResponse};
+use berth_api::{
+    mesh::v1::{RelocateVolumeRequest, RelocateVolumeResponse},
+    volume::v1::{Event, event::Kind},
+};
 use berth_service::uid::{SnapshotUid, VolumeUid};
 use berth_store::{Proto, Result};
 use serde::{Deserialize, Serialize};
@@ -47,11 +50,22 @@ pub async fn commit(pool: &PgPool, seen: &Volume, plan: &Move) -> Result<Volume>
     let recovery = seen.move_answer.as_ref().and_then(|answer| answer.0.recovery.clone());
     let moved = query_as(
         "UPDATE volumes SET generation = $2, host = $3, lost_pool = NULL,
-             last_recovery = coalesce($4, last_recovery), update_time = now()
+             last_recovery = coalesce($4, last_recovery), restores = restores + ($4 IS NOT NULL)::int,
+             update_time = now()
          WHERE uid = $1 AND generation < $2 RETURNING *",
     );
     let moved = moved.bind(seen.uid).bind(plan.generation.cast_signed()).bind(&plan.to);
-    Ok(moved.bind(recovery.map(Proto)).fetch_optional(pool).await?.ok_or(Refusal::Overtaken)?)
+    let mut transaction = pool.begin().await?;
+    let moved = moved.bind(recovery.clone().map(Proto)).fetch_optional(&mut *transaction).await?;
+    let moved = moved.ok_or(Refusal::Overtaken)?;
+    if let Some(recovery) = recovery {
+        let point = recovery.point.unwrap_or_default().time.unwrap_or_default();
+        let text = "its host was lost, and it went back to a durable point";
+        let gap = Event::new(Uuid::now_v7(), Kind::Gap, text).with("point", point);
+        super::logs::append(&mut *transaction, seen.uid, &[gap]).await?;
+    }
+    transaction.commit().await?;
+    Ok(moved)
 }
 
 pub async fn undo(pool: &PgPool, uid: VolumeUid, plan: &Move) -> Result<Volume> {

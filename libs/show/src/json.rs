@@ -4,10 +4,10 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
 use serde::{Serialize, Serializer};
 
-use super::text::is_unsafe;
+use crate::text::is_unsafe;
 
 /// Parsed at first use: it would otherwise be most of the time that a command takes to start.
 static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
@@ -19,10 +19,21 @@ pub struct Json(DynamicMessage);
 impl Json {
     /// Reads `encoded` as the message `berth.{name}`.
     pub fn decode(name: &str, encoded: &[u8]) -> Result<Self> {
-        let descriptor = POOL.get_message_by_name(&format!("berth.{name}"));
-        let descriptor = descriptor.with_context(|| format!("no message is named {name}"))?;
-        Ok(Self(DynamicMessage::decode(descriptor, encoded)?))
+        Ok(Self(DynamicMessage::decode(descriptor(name)?, encoded)?))
     }
+}
+
+pub fn descriptor(name: &str) -> Result<MessageDescriptor> {
+    let descriptor = POOL.get_message_by_name(&format!("berth.{name}"));
+    descriptor.with_context(|| format!("no message is named {name}"))
+}
+
+/// Reads the message `berth.{name}`.
+pub fn parse<M: Message + Default>(name: &str, text: &str) -> Result<M> {
+    let mut input = serde_json::Deserializer::from_str(text);
+    let message = DynamicMessage::deserialize(descriptor(name)?, &mut input)?;
+    input.end()?;
+    Ok(message.transcode_to()?)
 }
 
 impl Serialize for Json {
@@ -68,38 +79,15 @@ pub fn tame(json: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use berth_client::{FileInfo, Host, Image, Key, Process, Sandbox, Snapshot, Tenant, Volume};
+    use berth_api::volume::v1::Volume;
     use serde_json::Value;
 
     use super::*;
-    use crate::output::Resource;
-
-    fn check<R: Resource + Default>() {
-        let list = Json::decode(R::LIST, &page(&[R::default(), R::default()])).unwrap();
-        let (field, items) = list.0.fields().next().unwrap();
-        assert_eq!(field.kind().as_message().unwrap().full_name(), format!("berth.{}", R::MESSAGE));
-        assert_eq!(items.as_list().unwrap().len(), 2);
-        let fields = R::default().fields();
-        assert!(R::COLUMNS.iter().all(|column| fields.iter().any(|(name, _)| name == column)));
-    }
-
-    #[test]
-    fn every_resource_agrees_with_its_contract() {
-        check::<Tenant>();
-        check::<Key>();
-        check::<Host>();
-        check::<Image>();
-        check::<Volume>();
-        check::<Sandbox>();
-        check::<Snapshot>();
-        check::<Process>();
-        check::<FileInfo>();
-    }
 
     #[test]
     fn labels_are_printed_in_order() {
         let labels = ('a'..='h').map(|key| (key.to_string(), String::new())).collect();
-        let text = line(Volume::MESSAGE, &Volume { labels, ..Default::default() }).unwrap();
+        let text = line("volume.v1.Volume", &Volume { labels, ..Default::default() }).unwrap();
         let sorted = r#"{"a":"","b":"","c":"","d":"","e":"","f":"","g":"","h":""}"#;
         assert!(text.contains(sorted), "{text}");
     }
@@ -107,7 +95,7 @@ mod tests {
     #[test]
     fn controls_are_escaped_and_read_back() {
         let volume = Volume { name: "a\u{9b}\u{7f}\n".into(), size_bytes: 7, ..Default::default() };
-        let text = line(Volume::MESSAGE, &volume).unwrap();
+        let text = line("volume.v1.Volume", &volume).unwrap();
         assert!(!text.contains(char::is_control), "{text:?}");
         let value: Value = serde_json::from_str(&text).unwrap();
         assert_eq!((&value["name"], &value["sizeBytes"]), (&volume.name.into(), &"7".into()));
