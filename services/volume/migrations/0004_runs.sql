@@ -97,7 +97,9 @@ DECLARE
 BEGIN
     SELECT * INTO source FROM logs WHERE uid = parent FOR NO KEY UPDATE;
     IF FOUND THEN
-        SELECT * INTO mark FROM events WHERE uid = snapshot AND log_uid = parent;
+        -- The offset keeps the planner from walking the whole log.
+        SELECT * INTO mark FROM (SELECT * FROM events WHERE uid = snapshot OFFSET 0) AS event
+        WHERE log_uid = parent;
         UPDATE logs SET parent_uid = parent, base = coalesce(mark.sequence, source.length),
             length = coalesce(mark.sequence, source.length), hash = coalesce(mark.hash, source.hash),
             handoff = source.handoff, test_command = source.test_command

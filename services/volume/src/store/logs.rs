@@ -83,8 +83,11 @@ pub async fn after(
     Ok(found.bind(volume).bind(sequence).bind(most as i64).fetch_all(pool).await?)
 }
 
+/// The offset keeps the planner from walking a whole log, which stale statistics make look short.
 pub async fn find(pool: &PgPool, volume: VolumeUid, event: Uuid) -> Result<Option<Row>> {
-    let found = query_as("SELECT * FROM events WHERE uid = $1 AND log_uid = $2");
+    let found = query_as(
+        "SELECT * FROM (SELECT * FROM events WHERE uid = $1 OFFSET 0) AS event WHERE log_uid = $2",
+    );
     Ok(found.bind(event).bind(volume).fetch_optional(pool).await?)
 }
 
