@@ -103,7 +103,7 @@ impl Host {
     /// Makes the edited copy. `run` has just been saved, and writes nothing.
     pub async fn stage_merge(&self, merge: &Merge, run: Option<&Run>) -> Result<(Staged, Tree)> {
         let (workspace, instance) = (merge.order.workspace(), run.map(|run| run.instance.clone()));
-        let (steps, mut queued) = mpsc::channel(QUEUED_STEPS);
+        let (uid, (steps, mut queued)) = (merge.order.uid, mpsc::channel(QUEUED_STEPS));
         let edited = self.blocking(move |host| {
             let mut open = BTreeSet::new();
             if let Some(instance) = instance {
@@ -116,6 +116,8 @@ impl Host {
             namespace::confined_to(&host.pool.path(copy.tree), || edit::perform(steps, &open))??;
             // Nothing names the copy before all of it is on disk.
             host.pool.sync()?;
+            host.note_merges(workspace, Some((uid, host.pool.identity(copy.tree)?)))?;
+            step("merge.staged")?;
             Ok((copy, workspace))
         });
         let (fed, edited) = tokio::join!(merge.source.feed(&merge.order.edits, steps), edited);
@@ -128,11 +130,8 @@ impl Host {
         merge: &Merge,
         (copy, workspace): (Staged, Tree),
     ) -> Result<()> {
-        let Order { uid, tenant, volume, .. } = merge.order;
+        let Order { tenant, volume, .. } = merge.order;
         self.blocking(move |host| {
-            let pending = Some((uid, host.pool.identity(copy.tree)?));
-            host.note_merges(workspace, pending)?;
-            step("merge.staged")?;
             let installed = host.pool.install(&[(copy.tree, workspace)]);
             host.removed.notify_one();
             installed.map_err(Error::Unfinished)?;
