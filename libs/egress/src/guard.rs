@@ -23,12 +23,12 @@ const BODY_BYTES: usize = 32 << 20;
 pub struct Held<'a> {
     share: &'a Share,
     data: BytesMut,
-    permits: Vec<SemaphorePermit<'a>>,
+    room: Option<SemaphorePermit<'a>>,
 }
 
 impl<'a> Held<'a> {
     pub fn new(share: &'a Share) -> Self {
-        Self { share, data: BytesMut::new(), permits: Vec::new() }
+        Self { share, data: BytesMut::new(), room: None }
     }
 
     /// Takes the bytes, and keeps the room that they had.
@@ -45,9 +45,9 @@ impl<'a> Held<'a> {
         let room = self.share.held.try_acquire_many(piece.len() as u32);
         let room =
             room.map_err(|_| Refusal::busy("the sandbox has too many large requests under way"))?;
-        match self.permits.first_mut() {
-            Some(first) => first.merge(room),
-            None => self.permits.push(room),
+        match &mut self.room {
+            Some(taken) => taken.merge(room),
+            None => self.room = Some(room),
         }
         self.data.extend_from_slice(piece);
         Ok(())

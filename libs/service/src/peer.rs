@@ -200,16 +200,11 @@ impl Mesh {
         }
     }
 
-    /// Adds an event to a volume's log, and `lineage_uids` to its lineages.
-    pub async fn record(
-        &self,
-        tenant: TenantUid,
-        volume: &str,
-        event: Event,
-        lineage_uids: Vec<String>,
-    ) -> Result<(), Fault> {
+    /// Adds an event to a volume's log.
+    pub async fn record(&self, tenant: TenantUid, volume: &str, event: Event) -> Result<(), Fault> {
         let (tenant_uid, volume_uid, event) = (tenant.into(), volume.into(), Some(event));
-        let request = RecordEventRequest { tenant_uid, volume_uid, event, lineage_uids };
+        let request =
+            RecordEventRequest { tenant_uid, volume_uid, event, lineage_uids: Vec::new() };
         match self.volumes().record_event(request).await.map_err(Fault::from) {
             // One of an earlier release keeps no log.
             Err(fault) if fault.reason != Reason::UnknownMethod => Err(fault),

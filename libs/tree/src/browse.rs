@@ -103,6 +103,14 @@ impl Archive {
         Ok(listing.items.pop_front())
     }
 
+    /// As [`Self::lookup`], with `None` if nothing has that path.
+    pub async fn find(&self, root: &Root, path: &[u8]) -> Result<Option<Entry>> {
+        match self.lookup(root, path).await {
+            Err(Error::NotFound(_) | Error::NotADirectory(_)) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
     /// The part of `range` that is within the file, in pieces of at most 1 MiB.
     pub fn read(&self, file: &Entry, range: Range<u64>) -> BoxStream<'static, Result<Bytes>> {
         self.pieces(file, range, false).map_ok(|(_, piece)| piece).boxed()

@@ -87,7 +87,7 @@ impl Snapshots {
             let event =
                 Event::new(snapshot.uid, event::Kind::Snapshot, id).about(&source.sandbox_id);
             let event = event.with("snapshot", id);
-            self.mesh.record(snapshot.tenant_uid, &source.volume_uid, event, Vec::new()).await?;
+            self.mesh.record(snapshot.tenant_uid, &source.volume_uid, event).await?;
         }
         // An automatic snapshot lasts only while it is held, so that it never keeps a volume full.
         let state = if snapshot.id.is_some() { State::Ready } else { State::Deleted };

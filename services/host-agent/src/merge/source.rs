@@ -80,9 +80,6 @@ impl Source {
     }
 
     async fn directory(&self, path: &[u8]) -> Result<Option<Entry>> {
-        match self.archive.lookup(&self.root, path).await {
-            Err(berth_tree::Error::NotFound(_) | berth_tree::Error::NotADirectory(_)) => Ok(None),
-            found => Ok(Some(found?).filter(|entry| entry.kind == Kind::Directory)),
-        }
+        Ok(self.archive.find(&self.root, path).await?.filter(|entry| entry.kind == Kind::Directory))
     }
 }

@@ -131,7 +131,7 @@ impl Policy {
                     format!("{summary}: not sent again"),
                 );
                 let event = event.about(sandbox_id).with("effect", &effect.id);
-                self.mesh.record(*tenant_uid, &case.volume.volume_uid, event, Vec::new()).await?;
+                self.mesh.record(*tenant_uid, &case.volume.volume_uid, event).await?;
             }
             _ => {}
         }

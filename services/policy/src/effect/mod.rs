@@ -93,10 +93,7 @@ impl Policy {
             .by(actor)
             .with("effect", &effect.id)
             .with("status", status);
-        Ok(self
-            .mesh
-            .record(effect.tenant_uid, &effect.volume_uid.to_string(), event, Vec::new())
-            .await?)
+        Ok(self.mesh.record(effect.tenant_uid, &effect.volume_uid.to_string(), event).await?)
     }
 
     pub async fn record_outcome(

@@ -107,7 +107,7 @@ impl Snapshots {
                 let event =
                     Event::new(snapshot, event::Kind::Snapshot, format!("for manifest {}", row.id));
                 let event = event.about(&source.sandbox_id).with("manifest", &row.id);
-                self.mesh.record(tenant, &source.volume_uid, event, Vec::new()).await?;
+                self.mesh.record(tenant, &source.volume_uid, event).await?;
             }
             self.with_files(tenant, snapshot, row.manifest.0).await
         };

@@ -2,7 +2,7 @@
 
 use berth_api::Fault;
 use berth_merge::git::{self, Target};
-use berth_tree::{Archive, Entry, Error, Kind, Root};
+use berth_tree::{Archive, Entry, Kind, Root};
 
 use super::{fault, survey::read_whole};
 
@@ -24,10 +24,7 @@ pub struct Head {
 
 impl Workspace {
     pub async fn entry(&self, path: &[u8]) -> Result<Option<Entry>, Fault> {
-        match self.archive.lookup(&self.root, path).await {
-            Err(Error::NotFound(_) | Error::NotADirectory(_)) => Ok(None),
-            found => found.map(Some).map_err(fault),
-        }
+        self.archive.find(&self.root, path).await.map_err(fault)
     }
 
     /// The content of a regular file that has at most `most` bytes.
