@@ -12,13 +12,24 @@ endif
 OPTIONAL := chromium grpcurl npm
 ABSENT = $(shell export PATH='$(PATH)'; for name in $(OPTIONAL); do command -v $$name >/dev/null || echo $$name; done)
 
-.PHONY: setup packages guest build release test test-full lint demo bench
+# Tests that need what only an operator has: Firecracker, and the specification that comes with it.
+SPECIFICATION := every_call_is_as_the_published_specification_has_it
+UNSUPPLIED = firecracker:: $(if $(BERTH_FIRECRACKER_SPEC),,$(SPECIFICATION))
+
+DEBUG_ONLY := failpoints:: an_update_outlasts_a_crash_a_late_call_and_a_move \
+	processes_outlive_a_host_agent_that_dies_in_the_middle_of_a_first_scope
+
+# Builds the programs and the black-box tests, optimized since they may be emulated, and names the tests.
+BLACK_BOX := cargo build --locked --workspace --release --bins --test mesh --message-format json-render-diagnostics | \
+	jq --slurp --exit-status --raw-output '.[] | select(.target.name == "mesh").executable'
+
+.PHONY: setup packages guest build release test test-full test-firecracker lint demo bench
 
 ## Installs what is missing, and builds the static guest agent.
 setup: guest
 
 packages:
-	scripts/install-packages "$(TARGET)/tools"
+	scripts/install-packages "$(TARGET)/tools" $(PACKAGES)
 
 guest: packages
 	RUSTFLAGS="-C target-feature=+crt-static" \
@@ -34,17 +45,26 @@ release: setup
 ## Unit tests, and black-box tests against a real mesh. A failure is printed as it happens.
 test: build
 	@for name in $(ABSENT); do echo "skipping the tests named $$name: it is not installed"; done
-	cargo test --locked --workspace --no-fail-fast -- --nocapture $(addprefix --skip ,$(ABSENT)) $(TESTS)
+	@echo "skipping the tests named firecracker::, which make test-firecracker runs"
+	$(if $(BERTH_FIRECRACKER_SPEC),,@echo "skipping $(SPECIFICATION): BERTH_FIRECRACKER_SPEC is not set")
+	cargo test --locked --workspace --no-fail-fast -- --nocapture $(addprefix --skip ,$(ABSENT) $(UNSUPPLIED)) $(TESTS)
 
 ## The same, with the slow tests and the demo.
-test-full: TESTS += --include-ignored
+test-full: PACKAGES = --kubernetes
+test-full: override TESTS += --include-ignored
 test-full: test demo
+
+## The black-box tests under Firecracker. BERTH_FIRECRACKER and BERTH_JAILER name its programs.
+test-firecracker: setup
+	@for name in $(ABSENT); do echo "skipping the tests named $$name: it is not installed"; done
+	@echo "skipping $(DEBUG_ONLY): only a debug build has failpoints"
+	tests=$$($(BLACK_BOX)) && $(AS_ROOT) scripts/test-firecracker "$(TARGET)" "$$tests" $(addprefix --skip ,$(ABSENT) $(DEBUG_ONLY)) $(TESTS)
 
 lint: packages
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/check-protos
-	shellcheck scripts/* deploy/run-host .ci/run
+	shellcheck scripts/* deploy/run-host integration/tests/kubernetes/node .ci/run
 
 demo: release
 	$(AS_ROOT) scripts/demo "$(TARGET)"

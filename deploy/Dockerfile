@@ -36,8 +36,8 @@ RUN set -e; triple=$(uname -m)-unknown-linux-gnu; \
     cargo build --locked --workspace --release; \
     install -D -t /out/libexec "target/$triple/guest/berth-guest-agent"; \
     for program in berth berth-bucket berth-certs berth-data-mount berth-egress berth-gateway \
-        berth-host-agent berth-mount berth-policy berth-scheduler berth-scope berth-snapshot \
-        berth-volume; do \
+        berth-host-agent berth-mount berth-policy berth-scheduler berth-scope berth-share \
+        berth-snapshot berth-volume; do \
         install -D -t /out/bin "target/release/$program"; \
     done; \
     rm -r target

@@ -1,6 +1,6 @@
 //! Any one process may be killed at any time.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use berth_api::{
     Fault, Reason,
@@ -9,9 +9,12 @@ use berth_api::{
 };
 use berth_client::{Source, command};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Mesh, Tenant, all, busybox, eventually};
+use crate::{
+    events::sql,
+    harness::{Mesh, Tenant, all, busybox, eventually},
+};
 
 const PROCESSES: [&str; 8] =
     ["gateway", "policy", "scheduler", "volume", "snapshot", "host-1", "redis", "postgres"];
@@ -93,6 +96,20 @@ async fn killing_any_process_in_a_call_loses_nothing_and_doubles_nothing() {
 #[ignore = "slow"]
 async fn killing_any_process_at_many_more_moments() {
     survives_kills(1..4).await;
+}
+
+#[tokio::test]
+async fn postgres_starts_again_though_a_child_of_the_dead_one_is_stuck() {
+    let mesh = Mesh::private(|_| {});
+    let tenant = Tenant::on(&mesh).await.patient();
+    let child =
+        sql(&mesh, "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'").await;
+
+    kill_process(Pid::from_raw(child.parse().unwrap()).unwrap(), Signal::STOP).unwrap();
+    mesh.crash("postgres").await;
+    let cwd = Path::new("/proc").join(&child).join("cwd");
+    eventually("the child has ended", async || !cwd.exists()).await;
+    tenant.get_image("busybox").await.unwrap();
 }
 
 #[tokio::test]

@@ -155,7 +155,7 @@ fn the_doctor_names_what_is_missing_and_how_to_mend_it() {
     for arguments in [&["doctor"][..], &dev] {
         let output = Command::new(programs().berth())
             .args(arguments)
-            .env("PATH", "/nowhere")
+            .envs([("PATH", "/nowhere"), ("BERTH_RUNTIMES", "gvisor")])
             .output()
             .unwrap();
         let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();

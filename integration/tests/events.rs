@@ -75,9 +75,11 @@ pub fn replica(mesh: &Mesh) -> (Child, String) {
 
 /// For what only time or an older release would do to the database, or only it can show.
 pub async fn sql(mesh: &Mesh, statements: &str) -> String {
-    let mut psql = Command::new("psql");
-    psql.arg(mesh.dev.manifest.database_url()).args(["-XAtqc", statements]);
-    let output = psql.output().await.unwrap();
+    sql_at(&mesh.dev.manifest.database_url(), statements).await
+}
+
+pub async fn sql_at(url: &str, statements: &str) -> String {
+    let output = Command::new("psql").args([url, "-XAtqc", statements]).output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().into()
 }

@@ -9,7 +9,7 @@ use berth_api::{
 use berth_client::command;
 use futures::future::join_all;
 
-use crate::harness::{Mesh, Tenant, all, labels, refused};
+use crate::harness::{Mesh, RUNTIME, Tenant, all, labels, refused};
 
 #[tokio::test]
 async fn a_stop_keeps_the_workspace_and_the_root_and_nothing_else() {
@@ -87,12 +87,12 @@ async fn a_sandbox_reads_its_contract_and_cannot_change_it() {
     let contract: serde_json::Value = serde_json::from_str(&contract).unwrap();
     assert_eq!(
         [&contract["name"], &contract["runtime"], &contract["durableRoot"]],
-        ["box", "gvisor", "/workspace"]
+        ["box", &RUNTIME.to_string(), "/workspace"]
     );
     assert_eq!(contract["limits"]["memoryBytes"], 256 * MIB);
     assert!(tenant.sh("box", "cat /scratch/README").await.to_lowercase().contains("temporary"));
     assert_eq!(tenant.sh("box", "echo $MODE $(hostname) $(pwd)").await, "a b box /workspace");
-    assert!(tenant.sh("box", "grep MemTotal /proc/meminfo").await.contains(" 262144 kB"));
+    tenant.has_memory("box", 256).await;
     tenant
         .sh(
             "box",

@@ -16,7 +16,7 @@ use crate::{
         site::Site,
         witness::Echo,
     },
-    harness::{Leaks, Mesh, NO_TIMER, Shell, Tenant, all, eventually, refused},
+    harness::{Leaks, Mesh, NO_TIMER, Shell, Tenant, all, eventually, in_microvms, refused},
 };
 
 const GUEST: &str = "198.18.0.2";
@@ -137,7 +137,8 @@ async fn memory_that_was_saved_with_no_network_loads_with_one() {
     refused(tenant.try_sandbox("bound", bound).await, Reason::NoCapacity, "polic");
     tenant.sandbox("box").await;
     let shell = Shell::start(&tenant, "box", &format!("value=kept; {SERVE}")).await;
-    assert!(!tenant.sh("box", "ip address").await.contains("eth0"));
+    assert_eq!(tenant.sh("box", "ip address").await.contains("eth0"), in_microvms());
+    assert!(!tenant.instance_of("box").await.directory.join("gate").exists());
     tenant.pause_sandbox("box").await.unwrap();
 
     tenant.restart_mesh();

@@ -1,6 +1,6 @@
 //! Sizes and quotas: a tenant who fills anything harms no other, and can always dig itself out.
 
-use std::{fmt::Debug, sync::Arc};
+use std::{fmt::Debug, os::unix::fs::MetadataExt, sync::Arc};
 
 use berth_api::{
     Fault, Reason,
@@ -17,7 +17,9 @@ use berth_client::Source;
 use berth_service::{Caller, Member, uid::TenantUid};
 use futures::future::join_all;
 
-use crate::harness::{Mesh, NO_TIMER, SHORT_LEASE, Tenant, all, busybox, eventually, refused};
+use crate::harness::{
+    Mesh, NO_TIMER, SHORT_LEASE, Tenant, all, busybox, eventually, in_microvms, refused,
+};
 
 /// Writes to `path` until that fails. Returns the MiB that fitted, and the error.
 pub async fn fill(tenant: &Tenant, sandbox: &str, path: &str) -> (u64, String) {
@@ -25,6 +27,18 @@ pub async fn fill(tenant: &Tenant, sandbox: &str, path: &str) -> (u64, String) {
     let outcome = tenant.try_sh(sandbox, &script).await.unwrap();
     let bytes: u64 = String::from_utf8(outcome.stdout).unwrap().trim().parse().unwrap();
     (bytes / MIB, String::from_utf8(outcome.stderr).unwrap())
+}
+
+/// The MiB that /scratch holds at its tenant's limit. A microVM learns of that only when it writes its
+/// cache out, so there the size of the file tells nothing.
+pub async fn fill_scratch(tenant: &Tenant, sandbox: &str) -> u64 {
+    if !in_microvms() {
+        return fill(tenant, sandbox, "/scratch/big").await.0;
+    }
+    let directory = tenant.instance_of(sandbox).await.directory;
+    let script = "! dd if=/dev/zero of=/scratch/big bs=1M count=400 conv=fsync 2>&1";
+    assert!(tenant.sh(sandbox, script).await.contains("Input/output error"));
+    directory.join("work/scratch.ext4").metadata().unwrap().blocks() * 512 / MIB
 }
 
 async fn small_sandbox(tenant: &Tenant, size_bytes: u64) {
@@ -43,7 +57,7 @@ async fn root_volume_and_scratch_each_end_at_their_size() {
     small_sandbox(&tenant, 32 * MIB).await;
     for (path, error) in [
         ("/workspace/big", "quota"),
-        ("/big", "quota"),
+        ("/big", if in_microvms() { "No space" } else { "quota" }),
         ("/scratch/big", "No space"),
         ("/tmp/big", "No space"),
     ] {
@@ -162,7 +176,7 @@ async fn no_limit_lets_one_tenant_fill_the_pool() {
     let (tenant, other) = (Tenant::on(&mesh).await, Tenant::on(&mesh).await);
     tenant.sandbox("box").await;
     assert!((600..=720).contains(&fill(&tenant, "box", "big").await.0));
-    assert!((300..=360).contains(&fill(&tenant, "box", "/scratch/big").await.0));
+    assert!((300..=360).contains(&fill_scratch(&tenant, "box").await));
     other.sandbox("box").await;
     other.sh("box", "dd if=/dev/zero of=big bs=1M count=32 && sync").await;
 }
@@ -195,8 +209,10 @@ async fn every_way_to_run_counts_against_the_quota_and_every_way_to_rest_gives_i
     tenant.create_sandbox("big", sized(1.0, 512)).await.unwrap();
     tenant.save_memory("big", "saved").await.unwrap();
     short_of("memory_bytes", tenant.create_sandbox("small", sized(1.0, 512)).await);
-    let fault = short_of("cpus", tenant.create_sandbox("small", sized(1.5, 256)).await);
-    assert_eq!(["limit", "used", "needed"].map(|key| &*fault.metadata[key]), ["2", "1", "1.5"]);
+    set_quota(&tenant, Quota { cpus: 1.5, ..quota }).await;
+    let fault = short_of("cpus", tenant.create_sandbox("small", sized(0.75, 256)).await);
+    assert_eq!(["limit", "used", "needed"].map(|key| &*fault.metadata[key]), ["1.5", "1", "0.75"]);
+    set_quota(&tenant, quota).await;
     tenant.pause_sandbox("big").await.unwrap();
     tenant.create_sandbox("small", sized(1.0, 256)).await.unwrap();
     tenant.fork_sandbox("sandboxes/big", "child", 0, <_>::default()).await.unwrap();

@@ -6,9 +6,11 @@ use berth_api::{limits::MIB, scheduler::v1::sandbox::State};
 use berth_client::{Resources, Sandbox};
 
 use crate::{
-    harness::{Instance, Leaks, Mesh, Shell, Tenant, all, eventually, labels, seconds},
+    harness::{
+        Instance, Leaks, Mesh, Shell, Tenant, all, eventually, in_microvms, labels, seconds,
+    },
     memory::keep,
-    quotas::fill,
+    quotas::{fill, fill_scratch},
 };
 
 const KINDS: [&str; 2] = ["booted", "created"];
@@ -110,9 +112,10 @@ async fn a_sandbox_has_its_own_limits_whichever_spares_there_are() {
     let has_its_limits = async |sandbox: &str| {
         let instance = tenant.instance_of(sandbox).await;
         assert_eq!(instance.cpu_quota(), 50_000, "{sandbox}");
-        assert_eq!(instance.limit(["memory.max", "memory.limit_in_bytes"]), 200 * MIB, "{sandbox}");
-        let seen = tenant.sh(sandbox, "echo $(grep MemTotal /proc/meminfo) $(ulimit -u)").await;
-        assert_eq!(seen, "MemTotal: 204800 kB 40", "{sandbox}");
+        let on_host = if in_microvms() { 200 + 50 + 128 } else { 200 } * MIB;
+        assert_eq!(instance.limit(["memory.max", "memory.limit_in_bytes"]), on_host, "{sandbox}");
+        tenant.has_memory(sandbox, 200).await;
+        assert_eq!(tenant.sh(sandbox, "ulimit -u").await, "40", "{sandbox}");
         assert!((4..=8).contains(&fill(&tenant, sandbox, "/scratch/big").await.0), "{sandbox}");
     };
 
@@ -142,8 +145,8 @@ async fn a_warm_sandboxs_scratch_counts_against_its_own_tenant() {
     for (owner, id) in [(&tenant, "first"), (&tenant, "second"), (&other, "box")] {
         warm_sandbox(owner, id, Sandbox::default()).await;
     }
-    assert!((300..=360).contains(&fill(&tenant, "first", "/scratch/big").await.0));
-    assert!(fill(&tenant, "second", "/scratch/big").await.0 < 32);
+    assert!((300..=360).contains(&fill_scratch(&tenant, "first").await));
+    assert!(fill_scratch(&tenant, "second").await < 32);
     other.sh("box", "dd if=/dev/zero of=/scratch/big bs=1M count=64").await;
 }
 

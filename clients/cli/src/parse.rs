@@ -124,12 +124,12 @@ pub fn driver(text: &str) -> Parsed<berth_client::MountDriver> {
     Ok(found.ok_or("write auto, s3files, gcsfuse, rclone or s3fs")?)
 }
 
-pub fn runtime(text: &str) -> Parsed<Runtime> {
-    match text.to_ascii_lowercase().as_str() {
-        "gvisor" => Ok(Runtime::Gvisor),
-        "firecracker" => Err("this version of Berth cannot run Firecracker: use gvisor".into()),
-        _ => Err("the runtime must be gvisor".into()),
+/// A runtime, or `any`.
+pub fn restriction(text: &str) -> Parsed<Runtime> {
+    if text.trim().eq_ignore_ascii_case("any") {
+        return Ok(Runtime::Unspecified);
     }
+    Ok(text.parse().or(Err("write gvisor, firecracker or any"))?)
 }
 
 #[cfg(test)]

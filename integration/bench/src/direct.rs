@@ -1,12 +1,7 @@
 //! The baselines' sandbox is Berth's own, with the same network stack. Its gate is emptied of rules
 //! and the servers listen there, so nothing stands between it and them.
 
-use std::{
-    fs::{self, File},
-    net::TcpListener,
-    os::fd::AsFd,
-    process::Command,
-};
+use std::{fs::File, net::TcpListener, os::fd::AsFd, process::Command};
 
 use anyhow::{Context, Result};
 use berth_client::Sandbox;
@@ -26,12 +21,7 @@ pub struct Direct {
 impl Direct {
     pub async fn start(rig: &Rig, settings: Sandbox) -> Result<Self> {
         let sandbox = rig.client.create_sandbox(&rig.name(), settings).await?;
-        let mut instances = berth_gvisor::instances(&rig.host())?.into_iter();
-        let own = instances.find(|instance| {
-            let record = fs::read_to_string(instance.directory.join("run.v1.json"));
-            record.is_ok_and(|record| record.contains(&sandbox.uid))
-        });
-        let gate = own.context("the sandbox has no instance")?.directory.join("gate");
+        let gate = rig.instance_of(&sandbox)?.directory.join("gate");
         let direct = Self { sandbox, gate: File::open(gate).context("the host has no network")? };
         rig.mock()?.serve(direct.in_gate(|| {
             output(Command::new("nft").args(["delete", "table", "inet", "berth"]))?;

@@ -16,6 +16,7 @@ mod fork;
 mod hosts;
 mod live;
 mod memory;
+mod microvms;
 mod mitmproxy;
 mod mock;
 mod mounts;
@@ -37,9 +38,10 @@ mod statistics;
 mod stores;
 mod toolbox;
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use berth_runtime::Kind;
 use futures::{FutureExt, future::LocalBoxFuture};
 
 pub use self::report::Report;
@@ -51,18 +53,27 @@ use self::{
 type Benchmark = fn(&Rig) -> LocalBoxFuture<Result<Vec<Row>>>;
 
 /// With as many spares as by default, or none.
-const WARM: Setup =
-    Setup { spares: 4, region: false, sealed: false, network: true, logging: true, buckets: false };
+const WARM: Setup = Setup {
+    runtime: Kind::Gvisor,
+    spares: 4,
+    region: false,
+    sealed: false,
+    network: true,
+    logging: true,
+    buckets: false,
+};
 const COLD: Setup = Setup { spares: 0, ..WARM };
 const REGION: Setup = Setup { region: true, ..COLD };
 const BUCKETS: Setup = Setup { buckets: true, ..COLD };
 const SEALED: Setup = Setup { sealed: true, ..COLD };
 /// One spare, since two meshes' worth of idle ones would keep the machine from ever being quiet.
 const SEALED_WARM: Setup = Setup { spares: 1, ..SEALED };
+const WARM_MICROVMS: Setup = Setup { runtime: Kind::Firecracker, ..WARM };
+const MICROVMS: Setup = Setup { spares: 0, ..WARM_MICROVMS };
 
 /// Neighbours with the same set-up share a mesh, unless it is a region, whose hosts they change,
 /// or sealed.
-const BENCHMARKS: [(&str, Setup, Benchmark); 42] = [
+const BENCHMARKS: [(&str, Setup, Benchmark); 50] = [
     ("create", COLD, |rig| sandbox::create_cold(rig).boxed_local()),
     ("logging", COLD, |rig| runs::logging(rig).boxed_local()),
     ("events", COLD, |rig| runs::million(rig).boxed_local()),
@@ -106,17 +117,26 @@ const BENCHMARKS: [(&str, Setup, Benchmark); 42] = [
     ("move", REGION, |rig| moving::drain(rig).boxed_local()),
     ("placement", REGION, |rig| placement::thousand(rig).boxed_local()),
     ("durable-memory", REGION, |rig| memory::transfers(rig).boxed_local()),
+    ("create", MICROVMS, |rig| microvms::times::create(rig).boxed_local()),
+    ("checkpoint", MICROVMS, |rig| microvms::counts::checkpoint(rig).boxed_local()),
+    ("fork-memory", MICROVMS, |rig| microvms::counts::fork_memory(rig).boxed_local()),
+    ("round-trips", MICROVMS, |rig| microvms::counts::round_trips(rig).boxed_local()),
+    ("create-warm", WARM_MICROVMS, |rig| microvms::times::create(rig).boxed_local()),
+    ("wake", WARM_MICROVMS, |rig| microvms::times::wake(rig).boxed_local()),
+    ("live-small", WARM_MICROVMS, |rig| microvms::times::fork(rig, false).boxed_local()),
+    ("live-large", WARM_MICROVMS, |rig| microvms::times::fork(rig, true).boxed_local()),
 ];
 /// They take many minutes, so they run only when they are named.
 const SLOW: [&str; 4] = ["paused-memory", "durable-memory", "mount-small", "mount-small-far"];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    BENCHMARKS.iter().map(|(name, ..)| *name)
+    BTreeSet::from_iter(BENCHMARKS.iter().map(|(name, ..)| *name)).into_iter()
 }
 
 /// Runs `only` some benchmarks, or all but the slow ones, on meshes in directories under `parent`.
 /// `progress` hears of each step. However this ends, also when `interrupted` does, nothing is left.
 pub async fn run(
+    runtime: Kind,
     only: &[String],
     parent: &Path,
     progress: impl Fn(&str),
@@ -126,12 +146,24 @@ pub async fn run(
         [] => !SLOW.contains(&name),
         _ => only.iter().any(|only| only == name),
     };
-    let mut chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, ..)| wanted(*name)).collect();
-    ensure!(!chosen.is_empty(), "the benchmarks are: {}", Vec::from_iter(names()).join(", "));
-    let mut report =
-        Report { machine: Machine::describe()?, rows: Vec::new(), skipped: Vec::new() };
+    let mut chosen =
+        Vec::from_iter(BENCHMARKS.iter().filter(|(_, setup, _)| setup.runtime == runtime));
+    let known = Vec::from_iter(chosen.iter().map(|(name, ..)| *name));
+    ensure!(
+        only.iter().all(|name| known.contains(&name.as_str())),
+        "the benchmarks for {runtime} are: {}",
+        known.join(", ")
+    );
+    chosen.retain(|(name, ..)| wanted(*name));
+
+    let mut report = Report {
+        machine: Machine::describe(runtime)?,
+        rows: Vec::new(),
+        skipped: Vec::new(),
+        cut_short: None,
+    };
     // Setup does not install it, so it must not end a whole run.
-    if wanted("inject")
+    if chosen.iter().any(|(name, ..)| *name == "inject")
         && let Err(missing) = mitmproxy::check()
     {
         ensure!(only.is_empty(), missing);
@@ -139,7 +171,7 @@ pub async fn run(
         chosen.retain(|(name, ..)| *name != "inject");
     }
     report.skipped.iter().for_each(|note| progress(note));
-    report.machine.warning().into_iter().for_each(&progress);
+    report.machine.warnings().for_each(&progress);
 
     let measure = async {
         let shared = |one: &Setup, next: &Setup| one == next && !one.region && !one.sealed;
@@ -167,10 +199,13 @@ pub async fn run(
         }
         anyhow::Ok(())
     };
-    tokio::select! {
+    let ended = tokio::select! {
         biased;
-        _ = interrupted => bail!("interrupted"),
-        measured = measure => measured?,
+        _ = interrupted => Err(anyhow!("interrupted")),
+        measured = measure => measured,
+    };
+    match ended {
+        Err(error) if report.rows.is_empty() => Err(error),
+        ended => Ok(Report { cut_short: ended.err(), ..report }),
     }
-    Ok(report)
 }

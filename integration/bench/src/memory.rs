@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use berth_client::Volume;
-use berth_gvisor::Instance;
+use berth_runtime::Instance;
 
 use crate::{
     dependencies::digest,
@@ -40,7 +40,7 @@ pub async fn sandboxes(rig: &Rig) -> Result<Vec<Row>> {
     tokio::time::sleep(IDLE).await;
 
     let growth = (of_service(rig, HOST, "VmRSS")? - before) / SANDBOXES as f64;
-    let mut instances = berth_gvisor::instances(&rig.host())?;
+    let mut instances = Instance::all(&rig.host())?;
     instances.retain(|instance| instance.directory.join("run.v1.json").exists());
     ensure!(instances.len() == SANDBOXES, "the host runs {} sandboxes", instances.len());
     let samples = Samples {
@@ -135,7 +135,7 @@ pub fn cgroup(instance: &Instance) -> String {
     format!("berth-{}", instance.uid.simple())
 }
 
-fn of_instances(instances: &[Instance]) -> Result<Vec<f64>> {
+pub fn of_instances(instances: &[Instance]) -> Result<Vec<f64>> {
     instances.iter().map(|instance| of_cgroup(&cgroup(instance))).collect()
 }
 

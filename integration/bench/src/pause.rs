@@ -58,7 +58,7 @@ pub async fn thousand(rig: &Rig) -> Result<Vec<Row>> {
         let small = Resources { memory_bytes: 256 << 20, ..Default::default() };
         let sandbox = rig.sandbox_with(small).await?;
         let process = client.start_process(&sandbox.name, command(["sleep", "86400"])).await?;
-        let instances = berth_gvisor::instances(&rig.host())?;
+        let instances = berth_runtime::Instance::all(&rig.host())?;
         cgroups.borrow_mut().extend(instances.iter().map(memory::cgroup));
         client.pause_sandbox(&sandbox.name).await?;
         anyhow::Ok((sandbox, process))

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use berth_gvisor::Instance;
+use berth_runtime::Instance;
 use tokio::time::sleep;
 
 /// Longer than a host waits before it begins a refill.
@@ -23,7 +23,7 @@ pub const SPARES: [&str; 2] = ["booted", "created"];
 
 /// A host's spares of one of the kinds in [`SPARES`] that are ready.
 pub fn spares(host: &Path, kind: &str) -> Result<Vec<Instance>> {
-    let mut instances = berth_gvisor::instances(host)?;
+    let mut instances = Instance::all(host)?;
     instances.retain(|instance| {
         fs::read_to_string(instance.directory.join("spare")).is_ok_and(|text| text.trim() == kind)
     });

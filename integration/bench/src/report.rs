@@ -4,6 +4,8 @@ use std::{fmt, fs, thread};
 
 use anyhow::{Context, Result};
 use berth_dev::Programs;
+use berth_firecracker::Options;
+use berth_runtime::Kind;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
@@ -16,6 +18,9 @@ pub struct Report {
     /// Which benchmarks could not run, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) skipped: Vec<String>,
+    /// What ended the run after these rows.
+    #[serde(skip)]
+    pub cut_short: Option<anyhow::Error>,
 }
 
 #[derive(Serialize)]
@@ -25,12 +30,21 @@ pub struct Machine {
     cores: usize,
     memory_mib: f64,
     kernel: String,
-    runsc: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runsc: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    firecracker: Option<String>,
+    /// It is itself a guest.
+    virtual_machine: bool,
     profile: &'static str,
 }
 
 impl Machine {
-    pub fn describe() -> Result<Self> {
+    pub fn describe(runtime: Kind) -> Result<Self> {
+        let (runsc, firecracker) = match runtime {
+            Kind::Firecracker => (None, Some(Options::from_environment().engine()?.version)),
+            _ => (Some(berth_gvisor::engine(&Programs::runsc())?.version), None),
+        };
         let cpus = fs::read_to_string("/proc/cpuinfo")?;
         let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
         Ok(Self {
@@ -38,14 +52,19 @@ impl Machine {
             cores: thread::available_parallelism()?.get(),
             memory_mib: memory::read("/proc/meminfo", "MemTotal")?,
             kernel: rustix::system::uname().release().to_string_lossy().into(),
-            runsc: berth_gvisor::version(&Programs::runsc())?,
+            runsc,
+            firecracker,
+            virtual_machine: cpus.split_whitespace().any(|flag| flag == "hypervisor"),
             profile: if cfg!(debug_assertions) { "debug" } else { "release" },
         })
     }
 
-    pub fn warning(&self) -> Option<&'static str> {
-        (self.profile == "debug")
-            .then_some("THIS IS A DEBUG BUILD, AND ITS FIGURES MEAN NOTHING: use `make bench`")
+    pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
+        let debug = "THIS IS A DEBUG BUILD, AND ITS TIMES MEAN NOTHING: use `make bench`";
+        let nested =
+            "THIS IS A VIRTUAL MACHINE, SO ITS TIMES SAY NOTHING OF FIRECRACKER ON BARE METAL";
+        let is_nested = self.firecracker.is_some() && self.virtual_machine;
+        (self.profile == "debug").then_some(debug).into_iter().chain(is_nested.then_some(nested))
     }
 }
 
@@ -69,6 +88,8 @@ pub enum Unit {
     Milliseconds,
     #[serde(rename = "MiB")]
     Mebibytes,
+    #[serde(rename = "round trips")]
+    RoundTrips,
 }
 
 #[derive(Serialize)]
@@ -114,12 +135,13 @@ impl Row {
     }
 
     fn cells(&self) -> [Option<String>; 7] {
-        let unit = match self.unit {
-            Unit::Milliseconds => "ms",
-            Unit::Mebibytes => "MiB",
+        let (unit, places) = match self.unit {
+            Unit::Milliseconds => ("ms", 1),
+            Unit::Mebibytes => ("MiB", 1),
+            Unit::RoundTrips => ("round trips", 2),
         };
         let side = |Summary { median, p99, samples }| match samples {
-            1 => format!("{median:.1} {unit}"),
+            1 => format!("{median:.places$} {unit}"),
             _ => format!("{median:.1} / {p99:.1} {unit} ({samples})"),
         };
         let target = |target| match target {
@@ -142,9 +164,12 @@ impl Row {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Machine { cpu, cores, memory_mib, kernel, runsc, profile } = &self.machine;
+        let Machine { cpu, cores, memory_mib, kernel, runsc, firecracker, profile, .. } =
+            &self.machine;
+        let runtime = if runsc.is_some() { "runsc" } else { "firecracker" };
+        let version = runsc.as_deref().or(firecracker.as_deref()).unwrap_or_default();
         writeln!(f, "{cores} × {cpu}, {:.0} GiB", memory_mib / 1024.0)?;
-        writeln!(f, "Linux {kernel}, runsc {runsc}, {profile} build")?;
+        writeln!(f, "Linux {kernel}, {runtime} {version}, {profile} build")?;
         writeln!(f, "Each side shows its median / p99 (samples).\n")?;
         let mut table = Table::new();
         table.load_style(presets::NOTHING);
@@ -157,7 +182,7 @@ impl fmt::Display for Report {
         }
         f.write_str(&table.trim_fmt())?;
         self.skipped.iter().try_for_each(|note| write!(f, "\n\n{note}"))?;
-        self.machine.warning().map_or(Ok(()), |warning| write!(f, "\n\n{warning}"))
+        self.machine.warnings().try_for_each(|warning| write!(f, "\n\n{warning}"))
     }
 }
 

@@ -16,8 +16,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use berth_client::{Client, Event, Labels, Resources, Sandbox, Source, command};
 use berth_dev::{DevMesh, Programs};
-use berth_gvisor::Limits;
 use berth_minio::Minio;
+use berth_runtime::{Instance, Kind};
 use berth_sys::btrfs;
 use futures::TryStreamExt;
 use tempfile::TempDir;
@@ -42,6 +42,7 @@ pub const UPLOAD_PATIENCE: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Setup {
+    pub runtime: Kind,
     /// How many of each kind a host keeps.
     pub spares: usize,
     /// With an S3 server for its store, and a second host that is cordoned.
@@ -75,7 +76,7 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start(parent: &Path, setup: Setup) -> Result<Self> {
-        let Setup { spares, region, sealed, network, logging, buckets } = setup;
+        let Setup { runtime, spares, region, sealed, network, logging, buckets } = setup;
         let directory = std::path::absolute(parent)
             .and_then(|parent| TempDir::with_prefix_in("berth-bench-", parent))
             .with_context(|| format!("cannot make a directory in {}", parent.display()))?;
@@ -91,6 +92,9 @@ impl Rig {
             dev.process_group(0).stderr(said).env("BERTH_WARM_SANDBOXES", spares.to_string());
             // Never the shell's store, and no uploads on a timer in the middle of a sample.
             dev.env("BERTH_OBJECT_STORE", objects).env("BERTH_DURABLE_INTERVAL", "0");
+            dev.envs(
+                ["BERTH_RUNTIMES", "BERTH_DEFAULT_RUNTIME"].map(|name| (name, runtime.to_string())),
+            );
             dev.env("BERTH_NETWORK", network.to_string())
                 .env("BERTH_LOG_CALLS", logging.to_string());
             if sealed {
@@ -180,6 +184,15 @@ impl Rig {
         self.tenant.join(area).join(uid)
     }
 
+    /// The latest instance of a sandbox that runs.
+    pub fn instance_of(&self, sandbox: &Sandbox) -> Result<Instance> {
+        let own = Instance::all(&self.host())?.into_iter().filter(|instance| {
+            let record = fs::read_to_string(instance.directory.join("run.v1.json"));
+            record.is_ok_and(|record| record.contains(&sandbox.uid))
+        });
+        own.max_by_key(|instance| instance.uid).context("the sandbox has no instance")
+    }
+
     /// Makes a baseline's subvolume with one ioctl: empty, or as a snapshot of `source`.
     pub fn subvolume(&self, source: Option<&Path>, read_only: bool) -> Result<PathBuf> {
         let (name, source) = (self.name(), source.map(File::open).transpose()?);
@@ -220,9 +233,7 @@ impl Rig {
     ) -> Result<Container> {
         let root = self.subvolume(Some(&self.tree("images", &self.image)), false)?;
         fs::create_dir_all(root.join("workspace"))?;
-        let Resources { cpus, memory_bytes, max_processes, scratch_bytes, .. } =
-            like.resources.context("the sandbox has no limits")?;
-        let limits = Limits { cpus, memory_bytes, max_processes, scratch_bytes };
+        let limits = like.resources.context("the sandbox has no limits")?.into();
         let program = program.iter().map(|&word| word.into()).collect();
         self.runsc.prepare(&self.name(), root, workspace, limits, program)
     }

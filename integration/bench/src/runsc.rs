@@ -15,7 +15,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use berth_dev::Programs;
-use berth_gvisor::{FLAGS, Limits};
+use berth_gvisor::FLAGS;
+use berth_runtime::Limits;
 use rustix::mount::{UnmountFlags, unmount};
 use serde_json::json;
 
@@ -72,7 +73,7 @@ impl Runsc {
             "linux": {
                 "cgroupsPath": format!("/{id}"),
                 "namespaces": namespaces.map(|kind| json!({ "type": kind })),
-                "resources": limits.oci(),
+                "resources": berth_gvisor::resources(limits),
             },
         });
         let bundle = self.bundles.join(&id);

@@ -1,5 +1,5 @@
 use super::User;
-use crate::harness::{Mesh, NO_TIMER, Tenant, eventually};
+use crate::harness::{Mesh, NO_TIMER, Tenant, eventually, in_microvms};
 
 #[tokio::test]
 async fn a_durable_snapshot_is_read_moved_scrubbed_and_collected_from_the_shell() {
@@ -13,10 +13,13 @@ async fn a_durable_snapshot_is_read_moved_scrubbed_and_collected_from_the_shell(
         berth image wait busybox --json | jq -r .durability.state
         berth snapshot cat saved file
         berth snapshot cat saved /workspace/file --offset 5 --limit 2; echo
-        berth snapshot ls saved --json | jq -c '[.entries[].sizeBytes]'
-        berth snapshot ls saved /etc | grep -c passwd";
-    let expected = "STATE_DURABLE\nsaved\nSTATE_DURABLE\nsome work\nwo\n[\"10\",\"999999\"]\n1\n";
+        berth snapshot ls saved --json | jq -c '[.entries[].sizeBytes]'";
+    let expected = "STATE_DURABLE\nsaved\nSTATE_DURABLE\nsome work\nwo\n[\"10\",\"999999\"]\n";
     assert_eq!(user.ok(script).await, expected);
+    match in_microvms() {
+        true => user.fails("berth snapshot ls saved /etc", 1, "only /workspace").await,
+        false => assert_eq!(user.ok("berth snapshot ls saved /etc | grep -c passwd").await, "1\n"),
+    }
     user.fails("berth snapshot cat saved gone", 1, "(FILE_NOT_FOUND)").await;
 
     for command in ["host drain host-1", "host cordon host-1", "gc", "scrub", "rewrap"] {

@@ -1,5 +1,6 @@
 //! `docker-compose.yml`, run for real, and the partitions that only its networks allow.
 
+pub mod project;
 mod stack;
 
 use std::time::{Duration, SystemTime};

@@ -1,80 +1,20 @@
-//! One Compose project, with a name and secrets of its own, and hosts that have no way out.
+//! The whole mesh of docker-compose.yml.
 
 use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
-    sync::OnceLock,
     time::Duration,
 };
 
 use berth_api::scheduler::v1::{host, sandbox::State};
 use berth_client::{Client, Sandbox, Source, command};
-use tempfile::TempDir;
-use tokio::sync::{Mutex, MutexGuard};
 
-use crate::harness::{busybox, eventually, eventually_none, names, programs};
+use super::project::{Project, output};
+use crate::harness::{busybox, eventually, eventually_none, names};
 
 const HOSTS: [&str; 2] = ["host-1", "host-2"];
 const INSTANCES: &str = "/var/lib/berth/gvisor/instances";
-
-/// Each project has eleven containers, and short leases that a busy machine would miss.
-static TURN: Mutex<()> = Mutex::const_new(());
-
-fn top() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
-}
-
-#[track_caller]
-fn output(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).trim().into()
-}
-
-/// The variables that name images of the programs that were built beside this test.
-fn images() -> &'static str {
-    static IMAGES: OnceLock<String> = OnceLock::new();
-    IMAGES.get_or_init(|| {
-        let mut script = Command::new(top().join("scripts/compose-images"));
-        output(script.arg(programs().berth().parent().unwrap()))
-    })
-}
-
-/// Removed when dropped, with its volumes.
-struct Project {
-    name: String,
-    directory: TempDir,
-    _turn: MutexGuard<'static, ()>,
-}
-
-impl Project {
-    fn compose(&self) -> Command {
-        let plugin = Command::new("docker").args(["compose", "version"]).output();
-        let plugin = plugin.is_ok_and(|output| output.status.success());
-        let mut compose = Command::new(if plugin { "docker" } else { "docker-compose" });
-        compose.args(plugin.then_some("compose")).args(["--project-name", &self.name]);
-        compose.args(["--file", "docker-compose.yml", "--file", "deploy/sealed.yml"]);
-        compose.arg("--env-file").arg(self.directory.path().join("env")).current_dir(top());
-        // They would win over the file.
-        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("BERTH_")) {
-            compose.env_remove(name);
-        }
-        compose.env("COMPOSE_HTTP_TIMEOUT", "300");
-        compose
-    }
-}
-
-impl Drop for Project {
-    fn drop(&mut self) {
-        if std::thread::panicking()
-            && let Ok(logs) = self.compose().args(["logs", "--no-color", "--tail=15"]).output()
-        {
-            eprintln!("{}", String::from_utf8_lossy(&logs.stdout));
-        }
-        self.compose().args(["down", "--volumes"]).output().ok();
-    }
-}
 
 pub struct Stack {
     pub admin: Client,
@@ -85,28 +25,12 @@ pub struct Stack {
 
 impl Stack {
     pub async fn up(settings: &[(&str, &str)]) -> Self {
-        let project = Project {
-            _turn: TURN.lock().await,
-            name: format!("berth-test-{:08x}", rand::random::<u32>()),
-            directory: TempDir::new().unwrap(),
-        };
-        let file = project.directory.path().join("env");
-        output(Command::new(top().join("scripts/compose-secrets")).arg(&file));
-        let secrets = fs::read_to_string(&file).unwrap();
-        let usual = [
-            ("BERTH_PORT", "0"),
-            ("BERTH_PREVIEW_PORT", "0"),
-            ("BERTH_POOL_SIZE", "4GiB"),
-            ("BERTH_WARM_SANDBOXES", "0"),
-        ];
-        let lines = usual.iter().chain(settings).map(|(name, value)| format!("{name}={value}\n"));
-        fs::write(&file, format!("{secrets}{}\n{}", images(), String::from_iter(lines))).unwrap();
+        let project = Project::new(&[], settings).await;
         output(project.compose().args(["up", "--detach", "--no-build"]));
 
         let gateway = output(project.compose().args(["port", "gateway", "7700"]));
         assert!(gateway.starts_with("127.0.0.1:"), "the gateway is open at {gateway}");
-        let token = secrets.lines().find_map(|line| line.strip_prefix("BERTH_ADMIN_TOKEN="));
-        let admin = Client::new(gateway, token.unwrap()).unwrap();
+        let admin = Client::new(gateway, &project.admin_token).unwrap();
         let admin = admin.with_retry_for(Duration::from_secs(60));
         let mut stack = Self { tenant: admin.clone(), admin, project };
         for host in HOSTS {
@@ -149,11 +73,8 @@ impl Stack {
         output(Command::new("docker").args(arguments))
     }
 
-    /// The id of a service's container.
     pub fn container(&self, service: &str) -> String {
-        let project = format!("--filter=label=com.docker.compose.project={}", self.project.name);
-        let service = format!("--filter=label=com.docker.compose.service={service}");
-        self.docker(&["ps", "--all", "--quiet", "--no-trunc", &project, &service])
+        self.project.container(service)
     }
 
     /// Runs a script in a service's container.

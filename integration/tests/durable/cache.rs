@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use berth_api::{Reason, limits::MIB};
 use tempfile::TempDir;
 
-use crate::harness::{Mesh, NO_TIMER, Tenant, eventually, noise, refused};
+use crate::harness::{Mesh, NO_TIMER, Tenant, busybox, eventually, noise, refused};
 
 /// A small filesystem, unmounted when dropped.
 struct Tmpfs(TempDir);
@@ -69,4 +69,21 @@ async fn a_full_store_says_so_and_a_host_evicts_only_what_is_durable() {
     eventually("the second is evicted too", async || !is_cached(&second)).await;
     fork_has("second", &two).await;
     tenant.mesh.assert_undamaged().await;
+}
+
+#[tokio::test]
+async fn an_image_stays_for_as_long_as_a_root_that_was_made_from_it() {
+    let tenant = Tenant::on(&Mesh::with(&[NO_TIMER, ("BERTH_CACHE_SIZE", "1KiB")])).await;
+    let is_cached = |uid: &str| tenant.pool().join("images").join(uid).exists();
+    tenant.sandbox("box").await;
+    tenant.stop_sandbox("box").await.unwrap();
+    tenant.await_image("busybox").await;
+    let used = tenant.get_image("busybox").await.unwrap().uid;
+
+    // It is the more recent, so the other would go first.
+    let unused = tenant.import("unused", busybox()).await.unwrap().uid;
+    eventually("an unused image is evicted", async || !is_cached(&unused)).await;
+    assert!(is_cached(&used));
+    tenant.delete_sandbox("box", true).await.unwrap();
+    eventually("the other is evicted too", async || !is_cached(&used)).await;
 }

@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 
 use crate::{
     exec::with_box,
-    harness::{all, noise, refused},
+    harness::{all, in_microvms, noise, refused},
 };
 
 #[tokio::test]
@@ -27,7 +27,10 @@ async fn an_upload_follows_unasked_and_then_any_file_or_directory_is_read_with_n
     for path in ["random", "/workspace/random"] {
         assert!(tenant.read_back("saved", path).await.unwrap() == random, "{path}");
     }
-    assert_eq!(tenant.read_back("saved", "/etc/installed").await.unwrap(), b"package\n");
+    match tenant.read_back("saved", "/etc/installed").await {
+        read if in_microvms() => drop(refused(read, Reason::FileError, "only /workspace")),
+        read => assert_eq!(read.unwrap(), b"package\n"),
+    }
     for (offset, limit, end) in [(MIB - 5, MIB, 2 * MIB - 5), (3 * MIB - 5, 100, 3 * MIB)] {
         let part =
             all(tenant.read_snapshot_file_range("saved", "random", offset, limit).await.unwrap());

@@ -9,6 +9,7 @@ use std::{
 };
 
 use berth_api::scheduler::v1::host;
+use berth_client::{Resources, Sandbox};
 use rustix::fs::{XattrFlags, lgetxattr, setxattr};
 use sha2::{Digest, Sha256};
 
@@ -54,7 +55,10 @@ fn survey(top: &Path) -> BTreeMap<PathBuf, String> {
 
 async fn all_of_it_comes_back_on_the_second_host(mesh: &Arc<Mesh>) {
     let tenant = Tenant::on_first_of(mesh).await;
-    let volume = tenant.sandbox("box").await.volume_uid;
+    // The survey reads all of a microVM's disk.
+    let resources = Some(Resources { disk_bytes: 16 << 20, ..Default::default() });
+    let sandbox = tenant.try_sandbox("box", Sandbox { resources, ..Default::default() }).await;
+    let volume = sandbox.unwrap().volume_uid;
     tenant.sh("box", FURNISH).await;
     // busybox has no program for this.
     let noted = tenant.pool().join("volumes").join(volume).join("nothing");

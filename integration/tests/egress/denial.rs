@@ -114,6 +114,7 @@ async fn ports_methods_and_paths_narrow_a_rule(site: &Site) {
         assert_eq!(curl("https://api.test:8443/v1/x http://api.test/v1").await, "ok\nok");
         for (arguments, why) in [
             ("-d x https://api.test:8443/v1/refused", "has the methods GET"),
+            ("-T /bin/busybox https://api.test:8443/v1/refused", "has the methods GET"),
             ("https://api.test:8443/v10/refused", "has the paths /v1"),
             ("http://api.test/refused", "has the paths /v1"),
             ("--path-as-is https://api.test:8443/v1/../refused", "having .. in it"),

@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 
 use super::sh;
 use crate::{
-    harness::{Tenant, labels, refused},
+    harness::{Tenant, in_microvms, labels, refused},
     images::fixture::{Layered, Tar},
 };
 
@@ -24,6 +24,20 @@ async fn an_images_user_and_path_apply_as_under_docker() {
     for (user, expected) in [("root", "0:0 /root\n"), ("7:8", "7:8 /\n")] {
         let who = Command { user: user.into(), ..sh("echo $(id -u):$(id -g) $HOME") };
         assert_eq!(tenant.run("agent", who).await.unwrap().stdout, expected.as_bytes());
+    }
+}
+
+#[tokio::test]
+async fn a_set_user_id_program_gains_only_in_a_microvms_root() {
+    let tenant = Tenant::new().await;
+    tenant.sandbox("box").await;
+    for directory in ["/etc", "/workspace", "/tmp", "/scratch"] {
+        tenant.sh("box", &format!("cd {directory}; cp /bin/busybox su; chmod 4755 su")).await;
+        let su = Command { user: "agent".into(), ..sh(&format!("{directory}/su absent 2>&1")) };
+        let said = String::from_utf8(tenant.run("box", su).await.unwrap().stdout).unwrap();
+        let gains = directory == "/etc" && in_microvms();
+        let expected = if gains { "unknown user absent" } else { "must be suid" };
+        assert!(said.contains(expected), "{directory}: {said}");
     }
 }
 

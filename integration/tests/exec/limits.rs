@@ -2,7 +2,7 @@ use berth_api::{process::v1::exit::Cause, scheduler::v1::ending};
 use berth_client::{Reason, Resources, Sandbox, Source, command};
 
 use super::{read_until, running, sh};
-use crate::harness::{Tenant, eventually, refused};
+use crate::harness::{Tenant, eventually, in_microvms, refused};
 
 async fn limited(resources: Resources) -> Tenant {
     let tenant = Tenant::new().await;
@@ -18,6 +18,10 @@ async fn four_times_the_memory_limit_is_out_of_memory_and_files_survive() {
     let exit = tenant.try_sh("box", script).await.unwrap().exit;
     assert_eq!((exit.cause(), exit.code), (Cause::OutOfMemory, 137));
 
+    if in_microvms() {
+        // The guest's own kernel has killed only the command.
+        return assert_eq!(tenant.sh("box", "cat note /note").await, "work\nroot");
+    }
     eventually("the sandbox says why it stopped", async || {
         let ending = tenant.get_sandbox("box").await.unwrap().last_ending;
         ending.is_some_and(|ending| ending.cause() == ending::Cause::OutOfMemory)

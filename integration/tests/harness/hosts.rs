@@ -1,6 +1,9 @@
 //! Meshes with several hosts, and what happens to those hosts.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use berth_api::{
     common::v1::{DurablePoint, Recovery},
@@ -65,10 +68,15 @@ impl Mesh {
         self.dev.bring_up(process).unwrap();
     }
 
-    /// The gVisor instances of a host that keeps no spares.
+    /// The instances of a host that keeps no spares.
     pub fn instances_on(&self, host: &str) -> Vec<Instance> {
         Instance::all(&self.dev.directory.join("hosts").join(host))
     }
+}
+
+/// Those of a tenant's part of a pool, but for the one whose trees come and go with its images.
+pub(super) fn areas(pool: &Path) -> Vec<String> {
+    names(pool).into_iter().filter(|area| area != "disks").collect()
 }
 
 pub fn other_host(host: &str) -> &'static str {
@@ -94,7 +102,7 @@ impl Tenant {
         let of = |area: String| {
             names(&pool.join(&area)).into_iter().map(move |uid| format!("{area}/{uid}"))
         };
-        names(&pool).into_iter().flat_map(of).collect()
+        areas(&pool).into_iter().flat_map(of).collect()
     }
 
     /// Waits until a host runs nothing, and has no subvolume of this tenant's outside `areas`.
@@ -137,7 +145,7 @@ impl Tenant {
 
     /// Retries for long enough to outlast any restart.
     pub fn patient(self) -> Self {
-        self.retrying_for(Duration::from_secs(60))
+        self.retrying_for(super::patience())
     }
 }
 

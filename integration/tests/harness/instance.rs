@@ -1,4 +1,4 @@
-//! What a host keeps for each gVisor instance, as seen from outside.
+//! What a host keeps for each instance, as seen from outside.
 
 use std::{
     fs,
@@ -7,7 +7,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::names;
+use super::{RUNTIME, names};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instance {
@@ -17,8 +17,12 @@ pub struct Instance {
 impl Instance {
     /// All that a host has: those of sandboxes, spares, and any that are half made or half gone.
     pub fn all(host_directory: &Path) -> Vec<Self> {
-        let parent = host_directory.join("gvisor/instances");
+        let parent = Self::parent(host_directory);
         names(&parent).iter().map(|uid| Self { directory: parent.join(uid) }).collect()
+    }
+
+    pub fn parent(host_directory: &Path) -> PathBuf {
+        host_directory.join(format!("{}/instances", *RUNTIME))
     }
 
     pub fn uid(&self) -> &str {
@@ -60,10 +64,17 @@ impl Instance {
         self.cgroups().iter().any(frozen)
     }
 
-    /// Kills its gVisor kernel.
+    /// Kills the process that runs its guest.
     pub fn crash(&self) {
-        let pid = fs::read_to_string(self.directory.join("pid")).unwrap();
-        kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+        kill_process(self.pid("pid"), Signal::KILL).unwrap();
+    }
+
+    /// The process that one of its files names.
+    pub fn pid(&self, file: &str) -> Pid {
+        Pid::from_raw(
+            fs::read_to_string(self.directory.join(file)).unwrap().trim().parse().unwrap(),
+        )
+        .unwrap()
     }
 
     /// Its cgroup, in each hierarchy that has it.

@@ -22,7 +22,7 @@ impl Leaks {
     /// For a private mesh, before its first sandbox.
     pub fn watch(mesh: &Arc<Mesh>) -> Self {
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).unwrap();
-        let parent = mesh.host_directory().join("gvisor/instances");
+        let parent = Instance::parent(&mesh.host_directory());
         inotify::add_watch(&events, parent, WatchFlags::CREATE).unwrap();
         let made = Instance::all(&mesh.host_directory()).into_iter().collect();
         Self { mesh: mesh.clone(), events, made, mounts: mounts(mesh) }
@@ -53,7 +53,9 @@ impl Leaks {
         found.extend(holders.map(|pid| format!("a mount of the tenant's in process {pid}")));
 
         let subvolumes = self.btrfs(&["subvolume", "list"]).into_iter();
-        found.extend(subvolumes.filter(|line| !line.contains("/images/") && !of_a_spare(line)));
+        found.extend(subvolumes.filter(|line| {
+            !line.contains("/images/") && !line.contains("/disks/") && !of_a_spare(line)
+        }));
         // A deleted subvolume keeps its bytes for as long as anything has it open.
         self.btrfs(&["filesystem", "sync"]);
         found.extend(self.btrfs(&["subvolume", "list", "-d"]));
@@ -61,7 +63,7 @@ impl Leaks {
     }
 
     fn catch_up(&mut self) {
-        let parent = self.mesh.host_directory().join("gvisor/instances");
+        let parent = Instance::parent(&self.mesh.host_directory());
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&self.events, &mut buffer);
         while let Ok(event) = reader.next() {

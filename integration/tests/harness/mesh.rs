@@ -13,7 +13,7 @@ use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
 
-use super::{Instance, Setting, eventually};
+use super::{EMULATED, Instance, Setting, eventually};
 
 /// The programs that were built beside this test.
 pub fn programs() -> Programs {
@@ -35,8 +35,13 @@ impl Mesh {
     /// The mesh that tests share, for those that break nothing in it.
     pub fn shared() -> Arc<Self> {
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        let mesh =
-            shared.upgrade().unwrap_or_else(|| Self::private(|dev| _ = dev.env_remove(SPARES)));
+        let mesh = shared.upgrade().unwrap_or_else(|| {
+            if !*EMULATED {
+                return Self::private(|dev| _ = dev.env_remove(SPARES));
+            }
+            // Starting it again whenever no test has it would take most of the time.
+            Box::leak(Box::new(Self::private(|_| {}))).clone()
+        });
         *shared = Arc::downgrade(&mesh);
         mesh
     }
@@ -111,7 +116,7 @@ impl Mesh {
         }
     }
 
-    /// The gVisor instances that exist on the first host, but for the spares that are ready.
+    /// The instances that exist on the first host, but for the spares that are ready.
     pub fn instances(&self) -> Vec<Instance> {
         let all = Instance::all(&self.host_directory());
         all.into_iter().filter(|instance| instance.spare().is_none()).collect()

@@ -6,6 +6,8 @@ mod image;
 mod instance;
 mod leaks;
 mod mesh;
+mod pretender;
+mod setting;
 mod shell;
 mod tenant;
 
@@ -26,17 +28,17 @@ pub use self::{
     instance::{Instance, processes_whose},
     leaks::Leaks,
     mesh::{Mesh, programs},
+    pretender::Pretender,
+    setting::{EMULATED, RUNTIME, image_files, in_microvms, patience},
     shell::Shell,
     tenant::Tenant,
 };
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Waits until `condition` holds, and fails the test if it never does.
 pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     let wait = async {
         while !condition().await {
-            tokio::time::sleep(Duration::from_millis(20)).await;
+            setting::rest().await;
         }
     };
     in_time(what, wait).await;
@@ -51,14 +53,16 @@ pub async fn eventually_none<T: Debug>(what: &str, mut find: impl FnMut() -> Vec
 pub async fn eventually_empty<T: Debug>(what: &str, mut find: impl AsyncFnMut() -> Vec<T>) {
     let start = Instant::now();
     while let found @ [_, ..] = find().await.as_slice() {
-        assert!(start.elapsed() < PATIENCE, "{what}: {found:#?}");
+        assert!(start.elapsed() < patience(), "{what}: {found:#?}");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
 
 /// Fails the test if `work` never ends.
 pub async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("never happened: {what}"))
+    tokio::time::timeout(patience(), work)
+        .await
+        .unwrap_or_else(|_| panic!("never happened: {what}"))
 }
 
 /// Asserts that a call failed for `reason`, with a message that mentions `cause`.

@@ -21,7 +21,10 @@ use berth_client::{Client, Memory, Outcome, Source, command};
 use futures::TryStreamExt;
 use tokio::{process::Command, runtime::Runtime};
 
-use super::{Instance, Mesh, Setting, all, busybox, eventually, eventually_none, names, programs};
+use super::{
+    Instance, Mesh, Setting, all, busybox, eventually, eventually_none, hosts::areas, in_microvms,
+    names, programs,
+};
 
 /// A new tenant that has the image `busybox`. It is also that tenant's client.
 pub struct Tenant {
@@ -130,6 +133,14 @@ impl Tenant {
         String::from_utf8_lossy(&outcome.stdout).trim_end_matches('\n').into()
     }
 
+    /// Asserts what a guest sees. Linux leaves out what it keeps for itself.
+    pub async fn has_memory(&self, sandbox: &str, mib: u64) {
+        let kib: u64 =
+            self.sh(sandbox, "awk '/MemTotal/ { print $2 }' /proc/meminfo").await.parse().unwrap();
+        let least = if in_microvms() { mib - 64 } else { mib };
+        assert!((least << 10..=mib << 10).contains(&kib), "{sandbox} has {kib} KiB");
+    }
+
     /// Takes a snapshot of a sandbox, with its memory.
     pub async fn save_memory(&self, sandbox: &str, id: &str) -> Result<Snapshot, Fault> {
         self.create_memory_snapshot(&format!("sandboxes/{sandbox}"), id, <_>::default()).await
@@ -200,7 +211,7 @@ impl Tenant {
     /// Waits until the pool has just these subvolumes for this tenant, as a count for each area.
     pub async fn await_trees(&self, expected: &[(&str, usize)]) {
         let count = |area: String| (names(&self.pool().join(&area)).len(), area);
-        let found = || names(&self.pool()).into_iter().map(count).filter(|(trees, _)| *trees > 0);
+        let found = || areas(&self.pool()).into_iter().map(count).filter(|(trees, _)| *trees > 0);
         let wanted = || expected.iter().map(|&(area, trees)| (trees, area.to_owned()));
         let other =
             || if found().eq(wanted()) { Vec::new() } else { vec![Vec::from_iter(found())] };

@@ -1,13 +1,9 @@
-use std::{fs, os::unix::fs::PermissionsExt};
-
 use berth_api::{Reason, common::v1::Resources, limits::GIB, scheduler::v1::Sandbox};
 use berth_client::Memory;
-use berth_dev::Programs;
-use tempfile::TempDir;
 
 use super::{on_volume, pinned_to};
 use crate::{
-    harness::{HOSTS, Mesh, NO_TIMER, Tenant, all, labels, refused},
+    harness::{HOSTS, Mesh, NO_TIMER, Pretender, RUNTIME, Tenant, all, labels, refused},
     memory::keep,
 };
 
@@ -64,21 +60,12 @@ async fn placement_follows_labels_then_data_then_room_and_a_refusal_says_what_wa
 
 #[tokio::test]
 async fn memory_is_placed_only_where_it_loads_and_its_files_anywhere() {
-    // The real runsc, which claims another version to the agent of the second host.
-    let directory = TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap();
-    let runsc = directory.path().join("runsc");
-    let script = format!(
-        "#!/bin/sh\n[ \"$1\" = --version ] && grep -qa hosts/host-2 /proc/$PPID/cmdline &&
-         exec echo runsc version release-20990101.0\nexec {:?} \"$@\"\n",
-        Programs::runsc()
-    );
-    fs::write(&runsc, script).unwrap();
-    fs::set_permissions(&runsc, fs::Permissions::from_mode(0o755)).unwrap();
+    let pretender = Pretender::when("grep -qa hosts/host-2 /proc/$PPID/cmdline");
     let mesh = Mesh::private(|dev| {
-        _ = dev.args(["--hosts", "3"]).env("BERTH_RUNSC", &runsc).envs([NO_TIMER])
+        _ = dev.args(["--hosts", "3"]).envs(pretender.variables.clone()).envs([NO_TIMER])
     });
-    let odd = mesh.admin().get_host("host-2").await.unwrap().runtime_version;
-    assert!(odd.contains("20990101"), "{odd}");
+    let odd = mesh.admin().get_host("host-2").await.unwrap().engines.remove(0).version;
+    assert!(odd.contains(Pretender::VERSION), "{odd}");
     mesh.cordon("host-3").await;
     let tenant = Tenant::on_first_of(&mesh).await;
     tenant.sandbox("box").await;
@@ -89,12 +76,16 @@ async fn memory_is_placed_only_where_it_loads_and_its_files_anywhere() {
     let fork = async |id, memory| {
         tenant.fork_sandbox_with("snapshots/saved", id, 0, <_>::default(), memory).await
     };
-    refused(fork("live", Memory::IfSaved).await, Reason::NoCapacity, "another runsc");
+    refused(
+        fork("live", Memory::IfSaved).await,
+        Reason::NoCapacity,
+        &format!("another {}", RUNTIME.program()),
+    );
     fork("bare", Memory::LeftOut).await.unwrap();
     assert_eq!(tenant.host_of("bare").await, "host-2");
     assert_eq!(tenant.sh("bare", "cat file").await, "kept");
 
-    // The second host has the data now, and the third has nothing but the right runsc.
+    // The second host has the data now, and the third has nothing but the right version.
     mesh.uncordon("host-3").await;
     fork("live", Memory::IfSaved).await.unwrap();
     assert_eq!(tenant.host_of("live").await, "host-3");

@@ -10,7 +10,7 @@ use berth_client::{Fault, Memory};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::keep;
-use crate::harness::{Leaks, Mesh, Shell, Tenant, all, eventually, in_time, names};
+use crate::harness::{Leaks, Mesh, Shell, Tenant, all, eventually, image_files, in_time, names};
 
 const CALLS: [&str; 5] = ["snapshot", "pause", "resume", "fork", "restore"];
 
@@ -100,7 +100,7 @@ async fn a_save_that_is_cut_off_and_never_retried_leaves_nothing_frozen() {
     tenant.sh("box", "dd if=/dev/urandom of=/dev/shm/big iflag=fullblock bs=1M count=64").await;
     let staging = tenant.pool().join("staging");
     let is_saving =
-        || names(&staging).iter().any(|uid| staging.join(uid).join("pages.img").exists());
+        || names(&staging).iter().any(|uid| staging.join(uid).join(image_files()[1]).exists());
 
     for pause in [false, true] {
         eventually("the last save is over", async || !is_saving()).await;

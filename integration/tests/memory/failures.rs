@@ -4,7 +4,7 @@ use berth_api::{limits::MIB, policy::v1 as policy, scheduler::v1::sandbox::State
 use berth_client::{Fault, Reason, Resources, Sandbox};
 
 use super::{keep, with_shell};
-use crate::harness::{Mesh, Tenant, all, eventually, refused};
+use crate::harness::{Mesh, Tenant, all, eventually, in_microvms, refused};
 
 const ONE_RUNNING: [(&str, usize); 4] =
     [("images", 1), ("roots", 1), ("scratch", 1), ("volumes", 1)];
@@ -59,6 +59,15 @@ async fn memory_that_does_not_fit_the_tenants_storage_is_refused_and_the_source_
         refused(result, Reason::NoSpace, "full");
     }
     assert_eq!(shell.ask("echo $value; rm /dev/shm/big").await, "kept");
+    if in_microvms() {
+        // It keeps the pages that it has freed.
+        let raised = policy::Tenant {
+            name: tenant.id.clone(),
+            storage_limit_bytes: 256 * MIB,
+            ..Default::default()
+        };
+        tenant.mesh.admin().update_tenant(raised, &[]).await.unwrap();
+    }
     eventually("there is room", async || tenant.pause_sandbox("box").await.is_ok()).await;
     assert_eq!(shell.value().await, "kept");
 }
@@ -66,9 +75,12 @@ async fn memory_that_does_not_fit_the_tenants_storage_is_refused_and_the_source_
 #[tokio::test]
 async fn a_sandbox_near_its_memory_limit_is_saved_and_comes_back() {
     let tenant = Tenant::new().await;
-    let resources = Some(Resources { memory_bytes: 160 * MIB, ..Default::default() });
+    let resources = Some(Resources {
+        memory_bytes: if in_microvms() { 208 } else { 160 } * MIB,
+        ..Default::default()
+    });
     tenant.try_sandbox("box", Sandbox { resources, ..Default::default() }).await.unwrap();
-    // With gVisor's own, about nine tenths of the limit.
+    // With its kernel's own, about nine tenths of the limit.
     tenant.sh("box", "dd if=/dev/urandom of=/dev/shm/big iflag=fullblock bs=1M count=112").await;
     let sum = async || tenant.sh("box", "md5sum /dev/shm/big").await;
     let before = sum().await;

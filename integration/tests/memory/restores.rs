@@ -59,8 +59,8 @@ async fn a_memory_restore_takes_the_snapshots_limits_and_variables_and_keeps_the
 
     tenant.stop_sandbox("other").await.unwrap();
     tenant.start_sandbox("other").await.unwrap();
-    let found = tenant.sh("other", "echo $MODE $(grep MemTotal /proc/meminfo)").await;
-    assert_eq!(found, "saved MemTotal: 262144 kB");
+    assert_eq!(tenant.sh("other", "echo $MODE").await, "saved");
+    tenant.has_memory("other", 256).await;
 }
 
 async fn a_server_under_load_answers_after(restores: usize) {

@@ -2,19 +2,17 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::{FileExt, PermissionsExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use berth_api::{common::v1::SavedMemory, scheduler::v1::sandbox::State};
 use berth_client::{Fault, Memory, Reason};
-use berth_dev::Programs;
 use prost::Message;
-use tempfile::TempDir;
 
 use super::{keep, with_shell};
-use crate::harness::{Mesh, Shell, Tenant, all, refused};
+use crate::harness::{Mesh, Pretender, Shell, Tenant, all, image_files, refused};
 
 const RECORD: &str = "memory.v1.pb";
 
@@ -75,22 +73,14 @@ fn tamper(tree: &Path, file: &str) -> File {
 }
 
 #[tokio::test]
-async fn memory_from_another_runsc_is_refused_and_its_files_still_start() {
-    // The real runsc, which claims another version once there is a file that has one.
-    let directory = TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap();
-    let (runsc, version) = (directory.path().join("runsc"), directory.path().join("version"));
-    let script = format!(
-        "#!/bin/sh\n[ \"$1\" = --version ] && [ -e {version:?} ] && exec cat {version:?}\nexec {:?} \"$@\"\n",
-        Programs::runsc()
-    );
-    fs::write(&runsc, script).unwrap();
-    fs::set_permissions(&runsc, fs::Permissions::from_mode(0o755)).unwrap();
-    let tenant = Tenant::on(&Mesh::private(|dev| _ = dev.env("BERTH_RUNSC", &runsc))).await;
+async fn memory_from_another_release_is_refused_and_its_files_still_start() {
+    let pretender = Pretender::when("[ -e $here/upgraded ]");
+    let tenant = Tenant::on(&Mesh::private(|dev| _ = dev.envs(pretender.variables.clone()))).await;
     tenant.sandbox("box").await;
     let shell = keep(&tenant).await;
     save_both_ways(&tenant, &shell).await;
 
-    fs::write(&version, "runsc version release-20990101.0\n").unwrap();
+    fs::write(pretender.directory.path().join("upgraded"), "").unwrap();
     tenant.mesh.crash("host-1").await;
     let needed = tenant.get_snapshot("saved").await.unwrap().memory.unwrap().runtime_version;
     every_revival_is_refused(&tenant, &shell, &needed).await;
@@ -101,8 +91,8 @@ async fn memory_from_another_runsc_is_refused_and_its_files_still_start() {
 async fn a_damaged_memory_image_is_refused_and_its_files_still_start() {
     let (tenant, shell) = with_shell().await;
     let [saved, paused] = save_both_ways(&tenant, &shell).await;
-    tamper(&saved, "checkpoint.img").write_all_at(&[0xff; 4096], 0).unwrap();
-    tamper(&paused, "pages.img").set_len(4096).unwrap();
+    tamper(&saved, image_files()[0]).write_all_at(&[0xff; 4096], 0).unwrap();
+    tamper(&paused, image_files()[1]).set_len(4096).unwrap();
     every_revival_is_refused(&tenant, &shell, "damaged").await;
     the_files_alone_come_back(&tenant).await;
 }

@@ -4,6 +4,7 @@ pub mod idle;
 mod limits;
 mod waking;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use berth_api::scheduler::v1::sandbox::State;
@@ -11,7 +12,7 @@ use berth_client::{Memory, Reason, Sandbox};
 
 pub use self::waking::run_raw;
 use crate::{
-    harness::{Mesh, Tenant, all, eventually, names, refused, seconds},
+    harness::{Mesh, Tenant, all, eventually, image_files, names, refused, seconds},
     memory::{keep, with_shell},
 };
 
@@ -24,7 +25,10 @@ pub async fn let_idle(tenant: &Tenant, sandbox: &str) {
 }
 
 fn bytes_in(directory: &Path) -> u64 {
-    names(directory).iter().map(|name| directory.join(name).metadata().unwrap().len()).sum()
+    names(directory)
+        .iter()
+        .map(|name| directory.join(name).metadata().unwrap().blocks() * 512)
+        .sum()
 }
 
 #[tokio::test]
@@ -140,7 +144,7 @@ async fn a_stop_a_files_restore_and_a_delete_each_drop_the_paused_memory() {
 async fn a_snapshot_or_fork_of_a_paused_sandbox_wakes_nothing() {
     let (tenant, shell) = with_shell().await;
     let paused = tenant.pause_sandbox("box").await.unwrap();
-    let image = tenant.pool().join("paused").join(&paused.uid).join("checkpoint.img");
+    let image = tenant.pool().join("paused").join(&paused.uid).join(image_files()[0]);
     let written = || image.metadata().unwrap().modified().unwrap();
     let before = written();
 

@@ -6,7 +6,7 @@ use berth_client::{CreateManifestRequest, Manifest, Sandbox};
 use crate::{
     cli::User,
     exec::with_box,
-    harness::{Mesh, NO_TIMER, SHORT_LEASE, Tenant, eventually, refused},
+    harness::{Mesh, NO_TIMER, SHORT_LEASE, Tenant, eventually, in_microvms, refused},
 };
 
 fn digests(manifest: &Manifest) -> [&str; 2] {
@@ -40,12 +40,13 @@ async fn a_replay_on_another_host_has_the_same_digests_after_all_else_is_gone() 
         (tenant.sh("again", facts).await, tenant.host_of("again").await),
         (expected, "host-2".into())
     );
-    // Times are no part of the content.
-    tenant.sh("again", "touch data; cp data copy; mv copy data").await;
-    assert_eq!(digests(&tenant.create_manifest("again").await.unwrap()), digests(&manifest));
-    for (change, same) in
-        [("chmod 600 data", [true, false]), ("chmod 644 data; echo >> /etc/tool", [false, true])]
-    {
+    // Times are no part of the content. A microVM's root is disks, which every start changes.
+    let root_is_same = !in_microvms();
+    for (change, same) in [
+        ("touch data; cp data copy; mv copy data", [root_is_same, true]),
+        ("chmod 600 data", [root_is_same, false]),
+        ("chmod 644 data; echo >> /etc/tool", [false, true]),
+    ] {
         tenant.sh("again", change).await;
         let changed = tenant.create_manifest("again").await.unwrap();
         assert_eq!(
@@ -114,14 +115,17 @@ async fn the_commands_take_a_manifest_as_people_save_it_and_say_why_runs_differ(
         berth manifest box --model small --setting temperature=0 > one.json
         (printf '\357\273\277'; sed 's/$/\r/' one.json; echo) > windows.json
         berth replay -f windows.json copy --strict
-        berth manifest copy --model small --setting temperature=0 | berth manifest diff one.json -
+        berth manifest copy --model small --setting temperature=0 | berth manifest diff one.json - | cut -c-18
         berth exec copy -- touch new
         berth manifest copy --name two --model large > /dev/null
-        berth manifest diff one.json two | cut -c-20
+        berth manifest diff one.json two | cut -c-20 | sed 's/berth1:.$/berth1/'
         berth manifest list | wc -l
         berth manifest delete two
         echo '{"nam": 1}' | berth replay -f - other 2>&1 | cut -c-51 || true"#;
-    let expected = "copy\nmodel: small -> larg\nsettings.temperature\nvolumeDigest: berth1\n4\ndeleted manifest two
-berth: manifest: -: unrecognized field name 'nam' a\n";
+    let root = if in_microvms() { "rootDigest: berth1\n" } else { "" };
+    let expected = format!(
+        "copy\n{root}model: small -> larg\n{root}settings.temperature\nvolumeDigest: berth1\n4\n\
+         deleted manifest two\nberth: manifest: -: unrecognized field name 'nam' a\n"
+    );
     assert_eq!(User::new().await.ok(script).await, expected);
 }

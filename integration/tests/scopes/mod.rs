@@ -2,7 +2,7 @@
 
 mod changes;
 mod hosts;
-mod mapper;
+pub mod mapper;
 mod rules;
 mod storage;
 
@@ -36,7 +36,7 @@ fn ruled() -> Sandbox {
 }
 
 /// Makes `box` with the policy `rules`, which has `scope`, and a shell in it that has made `FILES`.
-async fn with_files(tenant: &Tenant, scope: &str) -> Shell {
+pub async fn with_files(tenant: &Tenant, scope: &str) -> Shell {
     set_scope(tenant, scope).await;
     tenant.try_sandbox("box", ruled()).await.unwrap();
     Shell::start(tenant, "box", &format!("value=kept; {FILES}")).await

@@ -7,6 +7,7 @@ mod event;
 pub mod limits;
 pub mod name;
 pub mod path;
+mod runtime;
 mod source;
 
 pub use error::{Fault, Reason};

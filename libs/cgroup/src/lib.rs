@@ -1,7 +1,8 @@
 //! Control groups, of either version, each directly below the root. Functions block.
 
 use std::{
-    fs, io,
+    fs::{self, File},
+    io::{self, Write},
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
@@ -10,6 +11,8 @@ use std::{
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 const ROOT: &str = "/sys/fs/cgroup";
+/// Of version 1. Version 2 freezes without one.
+const CONTROLLERS: [&str; 4] = ["cpu", "memory", "pids", "freezer"];
 const PATIENCE: Duration = Duration::from_secs(30);
 const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
 
@@ -20,7 +23,7 @@ pub fn missing_controllers() -> Vec<&'static str> {
             .into_iter()
             .filter(|needed| !have.split_whitespace().any(|name| name == *needed))
             .collect(),
-        Err(_) => ["cpu", "memory", "pids", "freezer"]
+        Err(_) => CONTROLLERS
             .into_iter()
             .filter(|needed| !Path::new(ROOT).join(needed).join("tasks").exists())
             .collect(),
@@ -35,7 +38,7 @@ pub struct Cgroup {
 }
 
 pub struct Limits {
-    pub cpus: u64,
+    pub cpus: f64,
     pub memory_bytes: u64,
     pub tasks: u64,
 }
@@ -58,7 +61,21 @@ impl Cgroup {
 
     /// Makes it if need be, sets its limits, and moves this process into it.
     pub fn enter(&self, limits: &Limits) -> io::Result<()> {
-        let (memory, quota) = (limits.memory_bytes, limits.cpus * CPU_PERIOD_MICROSECONDS);
+        self.limit(limits)?;
+        self.doors()?.into_iter().try_for_each(|mut door| door.write_all(b"0"))
+    }
+
+    /// The files to which a process writes `0` in order to join it.
+    pub fn doors(&self) -> io::Result<Vec<File>> {
+        let controllers = &CONTROLLERS[..if self.unified { 1 } else { CONTROLLERS.len() }];
+        let open =
+            |controller| File::options().write(true).open(self.file(controller, "cgroup.procs"));
+        controllers.iter().copied().map(open).collect()
+    }
+
+    /// Makes it if need be, and sets its limits.
+    pub fn limit(&self, limits: &Limits) -> io::Result<()> {
+        let quota = (limits.cpus * CPU_PERIOD_MICROSECONDS as f64) as u64;
         let [memory_file, cpu_file] = if self.unified {
             fs::write(Path::new(ROOT).join("cgroup.subtree_control"), "+cpu +memory +pids")?;
             ["memory.max", "cpu.max"]
@@ -67,7 +84,7 @@ impl Cgroup {
         };
         let settings = [
             ("freezer", None),
-            ("memory", Some((memory_file, memory))),
+            ("memory", Some((memory_file, limits.memory_bytes))),
             ("cpu", Some((cpu_file, quota))),
             ("pids", Some(("pids.max", limits.tasks))),
         ];
@@ -76,7 +93,6 @@ impl Cgroup {
             if let Some((file, value)) = limit {
                 fs::write(self.file(controller, file), value.to_string())?;
             }
-            fs::write(self.file(controller, "cgroup.procs"), "0")?;
         }
         Ok(())
     }

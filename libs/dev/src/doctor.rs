@@ -1,8 +1,9 @@
 //! Checks that this machine can run a mesh, and says how to mend what it lacks. It changes nothing.
 
-use std::{fs, path::Path, process::Command};
+use std::{env, fs, path::Path, process::Command};
 
-use berth_api::common::v1::MountDriver;
+use berth_api::common::v1::{Engine, MountDriver, Runtime};
+use berth_firecracker::GuestKernel;
 use serde::Serialize;
 
 use crate::programs::{self, CONTROL_SERVICES, Programs};
@@ -27,14 +28,13 @@ type Outcome = Result<String, String>;
 
 pub fn examine(programs: &Programs) -> Vec<Finding> {
     let package = |name| format!("{SETUP}, or `apt-get install {name}`");
-    let checks: [(_, Outcome, String); 11] = [
+    let checks: [(_, Outcome, String); 10] = [
         ("root", root(), "run it as root, or with sudo".into()),
         ("kernel", kernel(), "boot Linux 6.7 or later; on Debian 12, `apt-get install -t bookworm-backports linux-image-amd64`".into()),
         ("btrfs", btrfs(), "boot a kernel that has btrfs, and `modprobe btrfs`".into()),
         ("loop devices", exists(Path::new("/dev/loop-control")), "`modprobe loop`; in a container, run it privileged".into()),
         ("cgroups", cgroups(), "mount cgroups at /sys/fs/cgroup, with those controllers on".into()),
         ("mkfs.btrfs", installed("mkfs.btrfs"), package("btrfs-progs")),
-        ("runsc", berth_gvisor::version(&Programs::runsc()).map_err(|error| error.to_string()), package("-t bookworm-backports runsc")),
         ("postgres", postgres(), package("postgresql")),
         ("redis", installed("redis-server"), package("redis-server")),
         ("services", services(programs), BUILD.into()),
@@ -61,8 +61,49 @@ pub fn examine(programs: &Programs) -> Vec<Finding> {
         Ok(found) => Finding { check, found, remedy: None, essential },
         Err(found) => Finding { check, found, remedy: Some(remedy), essential },
     };
-    let essential = checks.into_iter().map(|check| finding(check, true));
+    let essential = checks.into_iter().chain(runtimes(programs)).map(|check| finding(check, true));
     essential.chain(optional.map(|check| finding(check, false))).collect()
+}
+
+/// What each runtime needs that a host would be started with.
+fn runtimes(programs: &Programs) -> Vec<(&'static str, Outcome, String)> {
+    let describe = |engine: berth_runtime::Result<Engine>| {
+        engine.map(|it| it.to_string()).map_err(|it| it.to_string())
+    };
+    let checks = |name: &str| match name.parse() {
+        Ok(Runtime::Firecracker) => {
+            let options = berth_firecracker::Options::from_environment();
+            let kernel = GuestKernel(options.guest_kernel.clone());
+            let supply = "get a release of Firecracker, and set BERTH_FIRECRACKER and BERTH_JAILER";
+            vec![
+                ("firecracker", describe(options.engine()), supply.into()),
+                (
+                    "kvm",
+                    exists(Path::new("/dev/kvm")),
+                    "use bare metal, with virtualization on".into(),
+                ),
+                ("tun", exists(Path::new("/dev/net/tun")), "`modprobe tun`".into()),
+                (
+                    "guest kernel",
+                    kernel
+                        .check()
+                        .map(|()| kernel.image().display().to_string())
+                        .map_err(|it| format!("it needs {it}")),
+                    "run `berth guest-kernel DIR`, and set BERTH_GUEST_KERNEL".into(),
+                ),
+                ("mke2fs", installed("mke2fs"), format!("{SETUP}, or `apt-get install e2fsprogs`")),
+                ("file server", exists(&programs.file_server()), BUILD.into()),
+            ]
+        }
+        Ok(_) => {
+            let remedy = format!("{SETUP}, or `apt-get install -t bookworm-backports runsc`");
+            vec![("runsc", describe(berth_gvisor::engine(&Programs::runsc())), remedy)]
+        }
+        Err(problem) => {
+            vec![("runtimes", Err(format!("BERTH_RUNTIMES has {name:?}")), problem.into())]
+        }
+    };
+    env::var("BERTH_RUNTIMES").unwrap_or("gvisor".into()).split(',').flat_map(checks).collect()
 }
 
 fn judge(good: bool, found: String) -> Outcome {
@@ -98,7 +139,7 @@ fn btrfs() -> Outcome {
 }
 
 fn cgroups() -> Outcome {
-    match berth_gvisor::missing_controllers().as_slice() {
+    match berth_cgroup::missing_controllers().as_slice() {
         [] => Ok("every controller is on".into()),
         missing => Err(format!("no controller for {}", missing.join(", "))),
     }
@@ -110,7 +151,7 @@ fn exists(path: &Path) -> Outcome {
 }
 
 fn installed(program: &str) -> Outcome {
-    exists(&programs::on_path(program).ok_or_else(|| format!("{program} is not on the PATH"))?)
+    exists(&which::which(program).map_err(|_| format!("{program} is not on the PATH"))?)
 }
 
 fn drivers(programs: &Programs) -> Outcome {

@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::Result;
 use berth_mounts::Station;
+use berth_runtime::{Instance, Kind};
 use rustix::mount::{UnmountFlags, unmount};
 
 /// The inode number of every btrfs subvolume's top.
@@ -23,7 +24,7 @@ pub(crate) fn directory(mesh: &Path, name: &str) -> PathBuf {
 /// Kills its sandboxes and its mounts' drivers, and unmounts its pool.
 pub(crate) fn release(data_dir: &Path) -> Result<()> {
     list_orphans(data_dir)?;
-    let destroy = || berth_gvisor::instances(data_dir)?.iter().try_for_each(|it| it.destroy());
+    let destroy = || Instance::all(data_dir)?.iter().try_for_each(|it| it.destroy());
     // Sandboxes go first, so that the files which they have open are uploaded. One that waits for a
     // driver cannot go before that does.
     let destroyed = destroy();
@@ -40,13 +41,16 @@ pub(crate) fn release(data_dir: &Path) -> Result<()> {
 
 /// Gives a directory back to each runtime that has outlived its own, so that it is found and ended.
 fn list_orphans(data_dir: &Path) -> io::Result<()> {
-    let instances = data_dir.join("gvisor/instances");
+    let parents = Kind::ALL.map(|kind| Instance::parent(data_dir, kind));
     for process in fs::read_dir("/proc")?.flatten() {
         let arguments = fs::read(process.path().join("cmdline")).unwrap_or_default();
+        // runsc and the file server are each given theirs.
         let bundle =
             arguments.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(b"--bundle="));
         let bundle = bundle.map(|path| Path::new(OsStr::from_bytes(path)));
-        if let Some(bundle) = bundle.filter(|bundle| bundle.parent() == Some(&instances)) {
+        if let Some(bundle) =
+            bundle.filter(|it| parents.iter().any(|parent| it.parent() == Some(parent)))
+        {
             fs::create_dir_all(bundle)?;
         }
     }

@@ -3,6 +3,7 @@
 use std::{fs, path::Path, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Command;
 
 use crate::{Manifest, manifest::write_private, programs::postgres_directory, supervise};
@@ -35,6 +36,23 @@ pub(crate) async fn prepare(directory: &Path, manifest: &Manifest) -> Result<Com
     let connections = format!("max_connections={}", 300 * manifest.replicas("scheduler").count());
     command.args(["-c", "unix_socket_directories=", "-c", &connections]);
     Ok(command)
+}
+
+/// Kills the children of a server that has died. No other starts while one of them lives, and each is
+/// in a session of its own, so they are known by their directory.
+pub(crate) fn end_orphans(directory: &Path) -> Result<()> {
+    let data = directory.join("postgres").canonicalize()?;
+    for process in fs::read_dir("/proc")?.flatten() {
+        let path = process.path();
+        let pid = process.file_name().to_str().and_then(|it| Pid::from_raw(it.parse().ok()?));
+        if let Some(pid) = pid
+            && fs::read_link(path.join("cwd")).is_ok_and(|cwd| cwd == data)
+            && fs::read(path.join("comm")).is_ok_and(|name| name == b"postgres\n")
+        {
+            kill_process(pid, Signal::KILL).ok();
+        }
+    }
+    Ok(())
 }
 
 async fn initialize(directory: &Path, data: &Path, password: &str) -> Result<()> {

@@ -44,6 +44,10 @@ impl Programs {
         env::var_os("BERTH_SCOPE_FILTER").map_or_else(|| self.service("scope"), PathBuf::from)
     }
 
+    pub fn file_server(&self) -> PathBuf {
+        env::var_os("BERTH_FILE_SERVER").map_or_else(|| self.service("share"), PathBuf::from)
+    }
+
     pub fn mount_helper(&self) -> PathBuf {
         env::var_os("BERTH_MOUNT_HELPER").map_or_else(|| self.service("mount"), PathBuf::from)
     }
@@ -51,12 +55,6 @@ impl Programs {
     pub fn runsc() -> PathBuf {
         env::var_os("BERTH_RUNSC").map_or_else(|| "runsc".into(), PathBuf::from)
     }
-}
-
-pub(crate) fn on_path(program: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?)
-        .map(|directory| directory.join(program))
-        .find(|path| path.is_file())
 }
 
 /// The directory of Postgres's programs: those of `major`, or else the newest. Debian keeps them
@@ -72,5 +70,5 @@ pub(crate) fn postgres_directory(major: Option<u32>) -> Option<PathBuf> {
     usable
         .max()
         .map(|(_, directory)| directory)
-        .or_else(|| Some(on_path("initdb")?.parent()?.into()))
+        .or_else(|| Some(which::which("initdb").ok()?.parent()?.into()))
 }

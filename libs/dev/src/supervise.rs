@@ -17,7 +17,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use crate::{environment, outage};
+use crate::{environment, outage, postgres};
 
 const DOWN_POLL: Duration = Duration::from_millis(100);
 const RESTART_DELAY: Duration = Duration::from_millis(100);
@@ -51,6 +51,7 @@ impl Supervised {
     ) -> Self {
         let process = Process {
             name: name.into(),
+            directory: directory.into(),
             log: directory.join("logs").join(format!("{name}.log")),
             pid_file: outage::pid_file(directory, name),
             down_file: outage::down_file(directory, name),
@@ -73,6 +74,7 @@ impl Supervised {
 
 struct Process {
     name: String,
+    directory: PathBuf,
     log: PathBuf,
     pid_file: PathBuf,
     down_file: PathBuf,
@@ -115,6 +117,9 @@ impl Process {
                 end(child, Signal::INT).await?;
                 return self.unlist();
             };
+            if self.name == "postgres" {
+                postgres::end_orphans(&self.directory)?;
+            }
             quick_ends = if start.elapsed() < QUICK { quick_ends + 1 } else { 1 };
             if quick_ends == QUICK_ENDS {
                 let log = fs::read(&self.log)?;

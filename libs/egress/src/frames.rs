@@ -79,6 +79,13 @@ pub async fn carry(
     poll_fn(|cx| lock(&from).stream.poll_trailers(cx)).await.map_err(broke).map_err(Broken::Source)
 }
 
+/// Reads a body until it ends or breaks.
+pub async fn discard(stream: &mut RecvStream) {
+    while let Some(Ok(data)) = stream.data().await {
+        stream.flow_control().release_capacity(data.len()).ok();
+    }
+}
+
 struct Incoming {
     stream: RecvStream,
     /// No more than the window.

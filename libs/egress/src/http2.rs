@@ -11,7 +11,10 @@ use h2::{
     server::{self, SendResponse},
 };
 use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::timeout,
+};
 
 use crate::{
     audit::{Counter, Entry},
@@ -23,6 +26,7 @@ use crate::{
     line::{Line, Question},
     mask::Patterns,
     refusal::{self, Refusal},
+    share::{COURTESY, Share},
     wire::Wire,
 };
 
@@ -84,14 +88,46 @@ pub async fn relay(line: &Line<'_>, guest: Wire, upstream: Wire) -> io::Result<(
 }
 
 /// Answers each request with `refusal`, and asks the sandbox to go away after the first.
-pub async fn refuse_all(guest: Wire, refusal: &Refusal, entry: &Entry<'_>) -> io::Result<()> {
-    let mut guest = accept(guest).await?;
-    while let Some((request, mut respond)) = guest.accept().await.transpose().map_err(broke)? {
-        entry.is_request(request.method().as_str(), request.uri().path());
-        refuse(&mut respond, request.method(), refusal, entry)?;
-        guest.graceful_shutdown();
+pub async fn refuse_all(
+    share: &Share,
+    guest: Wire,
+    refusal: &Refusal,
+    entry: &Entry<'_>,
+) -> io::Result<()> {
+    let (mut guest, mut streams) = (accept(guest).await?, FuturesUnordered::new());
+    loop {
+        tokio::select! {
+            accepted = guest.accept() => {
+                let Some((request, respond)) = accepted.transpose().map_err(broke)? else {
+                    return Ok(());
+                };
+                entry.is_request(request.method().as_str(), request.uri().path());
+                streams.push(turn_away(share, request, respond, refusal, entry));
+                guest.graceful_shutdown();
+            }
+            Some(()) = streams.next() => {}
+        }
     }
-    Ok(())
+}
+
+/// Lets the request end first. A stream that is answered sooner ends with a reset, for which some
+/// clients, such as curl 7, drop the answer. Those of gRPC keep it, and may never end their requests.
+async fn turn_away(
+    share: &Share,
+    request: Request<RecvStream>,
+    mut respond: SendResponse<Bytes>,
+    refusal: &Refusal,
+    entry: &Entry<'_>,
+) {
+    // The connection may close meanwhile.
+    entry.refused(refusal);
+    let (head, mut body) = request.into_parts();
+    let grpc =
+        head.headers.list("content-type").is_some_and(|it| it.starts_with("application/grpc"));
+    if !grpc && let Ok(_under_way) = share.requests.try_acquire() {
+        timeout(COURTESY, frames::discard(&mut body)).await.ok();
+    }
+    refuse(&mut respond, &head.method, refusal, entry).ok();
 }
 
 fn refuse(
@@ -133,16 +169,14 @@ async fn serve(
         None => Err(Refusal::malformed("the request has no :authority")),
     };
     let passage = match passage {
-        Ok(passage) if !passage.guards.is_empty() => {
-            let refusal =
-                Refusal::denied("its rule has an effect or a model, and so needs HTTP/1.1");
-            refuse(&mut respond, &method, &refusal, &entry).ok();
-            return false;
-        }
-        Ok(passage) => passage,
-        Err(refusal) => {
-            refuse(&mut respond, &method, &refusal, &entry).ok();
-            return true;
+        Ok(passage) if passage.guards.is_empty() => passage,
+        refused => {
+            let (guarded, request) = (refused.is_ok(), Request::from_parts(head, body));
+            let refusal = refused.err().unwrap_or_else(|| {
+                Refusal::denied("its rule has an effect or a model, and so needs HTTP/1.1")
+            });
+            turn_away(&line.sandbox.share, request, respond, &refusal, &entry).await;
+            return !guarded;
         }
     };
     entry.sent.add(uri.path_and_query().map_or(0, |it| it.as_str().len()) + size(&head.headers));

@@ -28,6 +28,8 @@ const BURSTS: usize = 64;
 const HELD_BYTES: usize = 64 << 20;
 /// For each of a ClientHello, a TLS handshake, a request's head, a lookup and a dial.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a refused connection is given to make its request, and any to read our last words.
+pub const COURTESY: Duration = Duration::from_secs(3);
 /// For the runtime, its pipes, lookups, and dials that race each other.
 const SPARE_DESCRIPTORS: u64 = 256;
 

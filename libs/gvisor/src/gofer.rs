@@ -11,7 +11,7 @@ use std::{
     path::Path,
 };
 
-use berth_cgroup::Cgroup;
+use berth_runtime::{Instance, OpenFiles};
 use berth_sys::namespace;
 use rustix::{
     fs::{AtFlags, Mode, OFlags, openat, statat},
@@ -26,10 +26,10 @@ pub(crate) struct Gofer {
 }
 
 impl Gofer {
-    /// The one process whose /run/berth is `contract`. It enters its root a moment after runsc has
+    /// The one process whose /run/berth is the instance's. It enters its root a moment after runsc has
     /// returned.
-    pub fn find(cgroup: &Cgroup, contract: &Path) -> io::Result<Self> {
-        let contract = fs::metadata(contract)?;
+    pub fn find(instance: &Instance) -> io::Result<Self> {
+        let contract = fs::metadata(instance.contract())?;
         let open = |pid: Pid| {
             let process = File::open(format!("/proc/{}", pid.as_raw_pid())).ok()?;
             let part = |name| openat(&process, name, OFlags::CLOEXEC, Mode::empty()).ok();
@@ -40,7 +40,7 @@ impl Gofer {
         };
         let mut found = None;
         berth_cgroup::wait("get a gofer", || {
-            let members = cgroup.members()?;
+            let members = instance.cgroup.members()?;
             found = members.iter().copied().find_map(open);
             Ok(found.is_some() || members.is_empty())
         })?;
@@ -66,4 +66,17 @@ impl Gofer {
             }
         })
     }
+}
+
+/// Its kernel has them open, by their paths in the gofer's namespace.
+pub(crate) fn open_files(instance: &Instance) -> OpenFiles {
+    let descriptors =
+        instance.pid().and_then(|pid| fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).ok());
+    let paths =
+        descriptors.into_iter().flatten().filter_map(|it| fs::read_link(it.ok()?.path()).ok());
+    let paths = Vec::from_iter(paths);
+    let below = |top| {
+        paths.iter().filter_map(|path| path.strip_prefix(top).ok()).map(Path::to_owned).collect()
+    };
+    OpenFiles { workspace: below("/root/workspace"), data: below("/root/run/berth/data") }
 }

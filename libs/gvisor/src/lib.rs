@@ -1,20 +1,9 @@
-//! Runs sandboxes under gVisor.
-//!
-//! ```text
-//! agents/DIGEST/     a guest agent, in the skeleton of a root that it boots in
-//! instances/UID/     one run of a sandbox: its bundle, runsc's state, and the caller's own files
-//! ```
-//!
-//! An instance outlives the process that started it. All that a crash can leave is its processes,
-//! its cgroup and its directory, with the gate of its network mounted there, and
-//! [`Instance::destroy`] removes those from any state. Functions block unless they are async.
+//! Runs sandboxes under gVisor. An instance's directory has its bundle and runsc's state.
 
 mod gofer;
-mod instance;
 mod layout;
 mod memory;
 mod network;
-mod process;
 mod repair;
 mod runsc;
 mod spec;
@@ -22,114 +11,142 @@ mod version;
 
 use std::{
     fs, io,
+    os::fd::OwnedFd,
     path::{Path, PathBuf},
+    process::Command,
 };
 
-pub use berth_cgroup::{Frozen, missing_controllers};
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+use berth_network::Network;
+use berth_runtime::{
+    Disks, Engine, Error, Instance, Line, OpenFiles, PID, Process, Result, Runtime, Shape, Sources,
+    Stage,
+};
+use berth_sys::{command, mount::detached, namespace};
 
+use self::gofer::Gofer;
 pub use self::{
-    instance::{Instance, Stage},
-    layout::{AGENT, HOST_SOCKET, LAYOUT, Sources},
-    memory::CPU_FEATURES,
-    process::Process,
-    repair::repair,
-    spec::{FLAGS, Limits},
-    version::{OLDEST_RELEASE, version},
+    spec::{FLAGS, resources},
+    version::engine,
 };
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot run {}: {source}", runsc.display())]
-    NoRunsc { runsc: PathBuf, source: io::Error },
-    #[error("runsc {0} is older than release {OLDEST_RELEASE}")]
-    TooOld(String),
-    #[error("cannot install the guest agent {}: {source}", path.display())]
-    NoAgent { path: PathBuf, source: io::Error },
-    #[error("runsc failed: {}", runsc::gist(.0))]
-    Refused(String),
-    #[error("a process has the deleted file {0:?} open")]
-    DeletedFile(String),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
-/// All that is fixed when an instance is created. Memory loads only into the shape that saved it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Shape {
-    pub limits: Limits,
-    /// The guest agent's digest.
-    pub guest_agent: String,
-    pub runtime_version: String,
-    pub layout: u32,
-}
+/// The socket that the guest agent dials, in the contract directory.
+const HOST_SOCKET: &str = ".host.sock";
 
 pub struct Gvisor {
     runsc: PathBuf,
-    directory: PathBuf,
-    guest_agent: String,
-    pub version: String,
+    engine: Engine,
 }
 
 impl Gvisor {
-    /// Keeps its state under `data_dir`.
-    pub fn open(data_dir: &Path, runsc: &Path, guest_agent: &Path) -> Result<Self, Error> {
-        let directory = directory(data_dir);
-        fs::create_dir_all(directory.join("instances"))?;
-        let guest_agent = fs::read(guest_agent)
-            .and_then(|program| layout::install(&directory.join("agents"), &program))
-            .map_err(|source| Error::NoAgent { path: guest_agent.into(), source })?;
-        Ok(Self { version: version(runsc)?, runsc: runsc.into(), directory, guest_agent })
+    pub fn open(runsc: &Path) -> Result<Self> {
+        Ok(Self { engine: engine(runsc)?, runsc: runsc.into() })
     }
 
-    /// The shape of a sandbox that starts afresh.
-    pub fn shape(&self, limits: Limits) -> Shape {
-        Shape {
-            limits,
-            guest_agent: self.guest_agent.clone(),
-            runtime_version: self.version.clone(),
-            layout: LAYOUT,
+    fn runsc(&self, instance: &Instance) -> Command {
+        let mut command = runsc::command(&self.runsc, &instance.directory);
+        if instance.has_network() {
+            // The last of two flags counts.
+            command.arg("--network=sandbox");
         }
-    }
-
-    /// Whether a guest agent with this digest was ever installed here.
-    pub fn has_guest_agent(&self, digest: &str) -> bool {
-        hex::decode(digest).is_ok() && self.skeleton(digest).join(layout::AGENT).exists()
-    }
-
-    /// Installs the guest agent that some saved memory ran. False if `program` is another.
-    pub fn add_guest_agent(&self, digest: &str, program: &[u8]) -> io::Result<bool> {
-        if layout::digest(program) != digest {
-            return Ok(false);
-        }
-        layout::install(&self.directory.join("agents"), program).map(|_| true)
-    }
-
-    /// The directory that has a guest agent, as [`AGENT`].
-    pub fn skeleton(&self, digest: &str) -> PathBuf {
-        self.directory.join("agents").join(digest)
-    }
-
-    /// Names a new instance. Nothing exists of it yet.
-    pub fn instance(&self) -> Instance {
-        Instance::new(&self.directory.join("instances"), Uuid::now_v7())
+        command
     }
 }
 
-/// The instances that exist under `data_dir`, running or not.
-pub fn instances(data_dir: &Path) -> io::Result<Vec<Instance>> {
-    let parent = directory(data_dir).join("instances");
-    let mut found = Vec::new();
-    if parent.try_exists()? {
-        for entry in fs::read_dir(&parent)? {
-            let uid = Uuid::try_parse_ascii(entry?.file_name().as_encoded_bytes());
-            found.extend(uid.map(|uid| Instance::new(&parent, uid)));
+impl Runtime for Gvisor {
+    fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    fn layout(&self) -> u32 {
+        layout::VERSION
+    }
+
+    fn disks(&self) -> Option<&dyn Disks> {
+        None
+    }
+
+    /// A socket that the guest listened on could not be part of its saved memory.
+    fn line(&self, instance: &Instance) -> Line {
+        Line::Guest(instance.contract().join(HOST_SOCKET))
+    }
+
+    fn create(
+        &self,
+        instance: &Instance,
+        sources: &Sources,
+        shape: &Shape,
+        stage: Stage,
+        network: Option<Network>,
+    ) -> Result<Process> {
+        network.iter().try_for_each(|network| instance.keep_gate(network))?;
+        let spec = spec::oci(instance, sources, shape.limits, network.is_some())?;
+        fs::write(instance.directory.join("config.json"), spec.to_string())?;
+        let mut create = self.runsc(instance);
+        match stage {
+            Stage::Created => create.arg("create"),
+            Stage::Booted => create.args(["run", "--detach"]),
+        };
+        // Left to itself, it could make a sandbox after the next agent has cleared up.
+        command::end_with_this_thread(create.args([&format!("--pid-file={PID}"), instance.name()]));
+        namespace::with_private_mounts(|| {
+            layout::mount(&sources.agent, &instance.contract())?;
+            match &network {
+                Some(network) => network::finish_in(network.guest(), &mut create),
+                None => Ok(runsc::finish(&mut create)),
+            }
+        })??;
+        instance.process()?.ok_or_else(|| Error::Refused("the sandbox ended as it began".into()))
+    }
+
+    fn attach(&self, instance: &Instance, root: &Path, workspace: OwnedFd, _: &Path) -> Result<()> {
+        Ok(Gofer::find(instance)?.mount(&[(detached(root)?, "root"), (workspace, "workspace")])?)
+    }
+
+    fn attach_data(&self, instance: &Instance, name: &str, mount: OwnedFd) -> Result<()> {
+        fs::create_dir_all(instance.contract().join("data").join(name))?;
+        let (gofer, at) = (Gofer::find(instance)?, format!("run/berth/data/{name}"));
+        gofer.unmount(&at)?;
+        Ok(gofer.mount(&[(mount, &at)])?)
+    }
+
+    fn save(&self, instance: &Instance, image: &Path) -> Result<()> {
+        runsc::finish(self.runsc(instance).args(["pause", instance.name()]))?;
+        // Without `--leave-running`, a save that fails ends the sandbox too.
+        let mut save = self.runsc(instance);
+        save.args(["checkpoint", "--leave-running", "--compression=none", "--image-path"]);
+        let saved = runsc::finish(save.arg(image).arg(instance.name()));
+        saved.map_err(|failure| memory::explain(failure, image))
+    }
+
+    fn finish_image(&self, image: &Path) {
+        if let Err(error) = repair::repair(image, &self.engine.version) {
+            tracing::warn!(%error, "this runsc may revive closed epoll entries; upgrade it");
         }
     }
-    Ok(found)
-}
 
-fn directory(data_dir: &Path) -> PathBuf {
-    data_dir.join("gvisor")
+    fn measure(&self, image: &Path) -> io::Result<u64> {
+        memory::size(image)
+    }
+
+    fn resume(&self, instance: &Instance) -> Result<()> {
+        match runsc::finish(self.runsc(instance).args(["resume", instance.name()])) {
+            Err(runsc::Failure::Said(why)) if why.ends_with("in state running") => Ok(()),
+            resumed => Ok(resumed?),
+        }
+    }
+
+    /// Files of the root and the volume are opened again by path, with no check of their content.
+    fn load(&self, instance: &Instance, image: &Path) -> Result<()> {
+        let mut load = self.runsc(instance);
+        load.args(["restore", "--detach", "--image-path"]).arg(image).arg(instance.name());
+        Ok(network::finish_beside(instance, &mut load)?)
+    }
+
+    fn open_files(&self, instance: &Instance) -> Result<OpenFiles> {
+        Ok(gofer::open_files(instance))
+    }
+
+    fn last_words(&self, instance: &Instance) -> Option<String> {
+        instance.panic_log().lines().next().map(String::from)
+    }
 }

@@ -1,70 +1,28 @@
-//! Saving an instance's memory to a directory, and loading it into a new instance.
-//!
-//! The image has the guest's kernel, its processes and its own filesystems. It has nothing of the
-//! root and the volume, and loading it reopens their files by path with no check of their content.
+//! What runsc leaves in an image: the guest's kernel, its processes and its own filesystems.
 
-use std::{fs, path::Path, sync::LazyLock};
+use std::{fs, io, path::Path};
 
-use crate::{Error, Gvisor, Instance, runsc};
+use berth_runtime::{Error, RECORD};
+
+use crate::runsc::Failure;
 
 /// More than a write that failed for want of room can have left.
 const PROBE_BYTES: usize = 4 << 20;
 
-/// How the names of instruction sets begin. A CPU's other flags come and go with its microcode and
-/// its kernel; should one of those matter, runsc refuses the image by itself.
-#[rustfmt::skip]
-const INSTRUCTIONS: [&str; 27] = [
-    "abm", "adx", "aes", "amx", "asimd", "atomics", "avx", "bmi", "crc32", "cx16", "f16c", "fma",
-    "fsgsbase", "gfni", "movbe", "pclmul", "pmull", "popcnt", "rdrand", "rdseed", "sha", "sse",
-    "ssse", "sve", "vaes", "vpclmul", "xsave",
-];
-
-/// The instruction sets that programs on this machine may have found and come to rely on.
-pub static CPU_FEATURES: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let line = info.lines().find(|line| line.starts_with("flags") || line.starts_with("Features"));
-    let flags = line.unwrap_or_default().split_whitespace();
-    let instructions = flags.filter(|flag| INSTRUCTIONS.iter().any(|set| flag.starts_with(set)));
-    instructions.map(String::from).collect()
-});
-
-impl Instance {
-    /// Stops the guest and saves it in `image`, an empty directory. Whatever the result, it then
-    /// writes nothing until [`Self::resume`].
-    pub fn save(&self, gvisor: &Gvisor, image: &Path) -> Result<(), Error> {
-        runsc::finish(self.runsc(gvisor).args(["pause", self.name()]))?;
-        // Without `--leave-running`, a save that fails ends the sandbox too.
-        let mut save = self.runsc(gvisor);
-        save.args(["checkpoint", "--leave-running", "--compression=none", "--image-path"]);
-        runsc::finish(save.arg(image).arg(self.name())).map_err(|error| explain(error, image))
-    }
-
-    /// Does nothing to a guest that is not stopped.
-    pub fn resume(&self, gvisor: &Gvisor) -> Result<(), Error> {
-        match runsc::finish(self.runsc(gvisor).args(["resume", self.name()])) {
-            Err(Error::Refused(why)) if why.ends_with("in state running") => Ok(()),
-            resumed => resumed,
-        }
-    }
-
-    /// Runs the guest in `image`. The instance must be only created, with the shape that was saved
-    /// and the files of the same instant.
-    pub fn load(&self, gvisor: &Gvisor, image: &Path) -> Result<(), Error> {
-        let mut load = self.runsc(gvisor);
-        self.finish_in_network(
-            load.args(["restore", "--detach", "--image-path"]).arg(image).arg(self.name()),
-        )
-    }
+pub(crate) fn size(image: &Path) -> io::Result<u64> {
+    let files = fs::read_dir(image)?.collect::<io::Result<Vec<_>>>()?;
+    let of_runsc = files.iter().filter(|file| file.file_name() != RECORD);
+    of_runsc.map(|file| Ok(file.metadata()?.len())).sum()
 }
 
 /// runsc has only words for why a save failed, and when it has no room they are those of a panic.
-fn explain(error: Error, image: &Path) -> Error {
-    if let Error::Refused(why) = &error
+pub(crate) fn explain(failure: Failure, image: &Path) -> Error {
+    if let Failure::Said(why) = &failure
         && let Some(path) = deleted_file(why)
     {
         return Error::DeletedFile(path);
     }
-    fs::write(image.join("probe"), vec![0; PROBE_BYTES]).map_or_else(Error::Io, |()| error)
+    fs::write(image.join("probe"), vec![0; PROBE_BYTES]).map_or_else(Error::Io, |()| failure.into())
 }
 
 fn deleted_file(why: &str) -> Option<String> {

@@ -7,17 +7,39 @@ use std::{
     time::Duration,
 };
 
+use berth_runtime::{Error, PANIC_LOG, Process};
 use rustix::process::Pid;
 
-use crate::{Error, Process, spec::FLAGS};
+use crate::spec::FLAGS;
 
 const LOG: &str = "errors.json";
 /// Within the five minutes that a call may take. Saving and loading memory are the slow ones.
 const PATIENCE: Duration = Duration::from_secs(240);
 
+pub(crate) enum Failure {
+    /// All of runsc's words.
+    Said(String),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Said(why) => Self::Refused(format!("runsc failed: {}", gist(&why))),
+            Failure::Io(error) => Self::Io(error),
+        }
+    }
+}
+
 pub(crate) fn command(runsc: &Path, instance: &Path) -> Command {
     let mut command = Command::new(runsc);
-    command.args(FLAGS).args([&format!("--log={LOG}"), "--panic-log=panic.log"]);
+    command.args(FLAGS).args([&format!("--log={LOG}"), &format!("--panic-log={PANIC_LOG}")]);
     // The sandbox inherits these: so no secret, and no file that a guest could fill.
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -25,19 +47,20 @@ pub(crate) fn command(runsc: &Path, instance: &Path) -> Command {
     command
 }
 
-pub(crate) fn finish(command: &mut Command) -> Result<(), Error> {
+pub(crate) fn finish(command: &mut Command) -> Result<(), Failure> {
     let log = command.get_current_dir().unwrap_or(Path::new("")).join(LOG);
     // An earlier command's, if there is one.
     fs::remove_file(&log).ok();
     let mut child = command.spawn()?;
-    let in_time = Process::open(Pid::from_child(&child)).is_ok_and(|it| it.ends_within(PATIENCE));
+    let in_time =
+        Process::open(&[Pid::from_child(&child)]).is_ok_and(|it| it.ends_within(PATIENCE));
     if !in_time {
         child.kill()?;
     }
     match child.wait()? {
         status if status.success() => Ok(()),
-        _ if !in_time => Err(Error::Refused(format!("it did not finish in {PATIENCE:?}"))),
-        status => Err(Error::Refused(first_error(&log).unwrap_or_else(|| status.to_string()))),
+        _ if !in_time => Err(Failure::Said(format!("it did not finish in {PATIENCE:?}"))),
+        status => Err(Failure::Said(first_error(&log).unwrap_or_else(|| status.to_string()))),
     }
 }
 
@@ -49,7 +72,7 @@ fn first_error(log: &Path) -> Option<String> {
 }
 
 /// A message without the steps that name the instance before it, or a stack trace after it.
-pub(crate) fn gist(message: &str) -> &str {
+fn gist(message: &str) -> &str {
     let line = message.lines().next().unwrap_or_default().trim_end_matches(':');
     let cause = line.split_once("container \"berth-").and_then(|(_, rest)| rest.split_once("\": "));
     cause.map_or(line, |(_, cause)| cause)

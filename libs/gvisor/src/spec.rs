@@ -1,14 +1,11 @@
 //! What runsc is told: its flags, and the OCI spec.
 
-use std::{io, path::Path};
+use std::io;
 
-use serde::{Deserialize, Serialize};
+use berth_runtime::{AGENT, Instance, Limits, Sources};
 use serde_json::{Value, json};
 
-use crate::{
-    layout::{AGENT, Sources},
-    network,
-};
+use crate::{layout, network};
 
 #[rustfmt::skip]
 pub const FLAGS: [&str; 8] = [
@@ -38,46 +35,36 @@ const CAPABILITIES: [&str; 17] = [
 
 const CPU_PERIOD_MICROSECONDS: u32 = 100_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Limits {
-    pub cpus: f64,
-    pub memory_bytes: u64,
-    pub max_processes: u32,
-    pub scratch_bytes: u64,
-}
-
-impl Limits {
-    /// As the `resources` of an OCI spec.
-    pub fn oci(self) -> Value {
-        json!({
-            // `swap` counts memory too, so this allows none.
-            "memory": { "limit": self.memory_bytes, "swap": self.memory_bytes },
-            "cpu": {
-                "period": CPU_PERIOD_MICROSECONDS,
-                "quota": (self.cpus * f64::from(CPU_PERIOD_MICROSECONDS)) as u64,
-            },
-            // The guest enforces the exact limit. This one protects the host, where gVisor needs
-            // a few tasks for each of the guest's.
-            "pids": { "limit": u64::from(self.max_processes) * 8 + 1024 },
-        })
-    }
+/// As the `resources` of an OCI spec.
+pub fn resources(limits: Limits) -> Value {
+    json!({
+        // `swap` counts memory too, so this allows none.
+        "memory": { "limit": limits.memory_bytes, "swap": limits.memory_bytes },
+        "cpu": {
+            "period": CPU_PERIOD_MICROSECONDS,
+            "quota": (limits.cpus * f64::from(CPU_PERIOD_MICROSECONDS)) as u64,
+        },
+        // The guest enforces the exact limit. This one protects the host, where gVisor needs
+        // a few tasks for each of the guest's.
+        "pids": { "limit": u64::from(limits.max_processes) * 8 + 1024 },
+    })
 }
 
 pub(crate) fn oci(
-    cgroup: &str,
-    skeleton: &Path,
+    instance: &Instance,
     sources: &Sources,
     limits: Limits,
     networked: bool,
 ) -> io::Result<Value> {
-    let (mounts, annotations) = sources.describe(limits.scratch_bytes)?;
+    let (mounts, annotations) =
+        layout::describe(&instance.contract(), &sources.scratch, limits.scratch_bytes)?;
     let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| match kind {
         "network" if networked => json!({ "type": kind, "path": network::NAMESPACE }),
         _ => json!({ "type": kind }),
     });
     Ok(json!({
         "ociVersion": "1.0.2",
-        "root": { "path": skeleton.to_string_lossy() },
+        "root": { "path": sources.agent.to_string_lossy() },
         "process": {
             "args": [format!("/{AGENT}")],
             "cwd": "/",
@@ -88,10 +75,10 @@ pub(crate) fn oci(
         "mounts": mounts,
         "annotations": annotations,
         "linux": {
-            "cgroupsPath": format!("/{cgroup}"),
+            "cgroupsPath": format!("/{}", instance.name()),
             "namespaces": namespaces,
             "rootfsPropagation": "rslave",
-            "resources": limits.oci(),
+            "resources": resources(limits),
         },
     }))
 }

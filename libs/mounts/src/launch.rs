@@ -5,8 +5,7 @@ use std::{
     convert::Infallible,
     env,
     fs::{self, File},
-    io::{self, IoSlice},
-    mem::MaybeUninit,
+    io,
     os::{
         fd::AsFd,
         unix::{fs::chown, process::CommandExt},
@@ -16,22 +15,22 @@ use std::{
 };
 
 use berth_cgroup::Limits;
-use berth_sys::{command::inherited, namespace, privileges};
-use rustix::{
-    io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd},
-    mount::{MountFlags, mount, mount_bind, mount_remount},
-    net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg},
+use berth_sys::{
+    bare_root::{self, bind, bind_if_there},
+    command::inherited,
+    namespace, privileges,
+    socket::send_with,
 };
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 
 use crate::{Plan, driver, helper, plan::cgroup};
 
 pub(crate) const POINT: &str = "/mnt";
 pub(crate) const CACHE: &str = "/cache";
 pub(crate) const SHARED: &str = "/shared";
-const LIMITS: Limits = Limits { cpus: 2, memory_bytes: 2 << 30, tasks: 512 };
+const LIMITS: Limits = Limits { cpus: 2.0, memory_bytes: 2 << 30, tasks: 512 };
 /// The FUSE device, in a driver and the programs that it starts.
 const DEVICE: i32 = 100;
-const LIBRARIES: [&str; 5] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"];
 const FOR_DIALLING: [&str; 5] = [
     "/etc/hosts",
     "/etc/nsswitch.conf",
@@ -96,13 +95,7 @@ fn run_driver(directory: &Path, plan: &Plan) -> io::Result<Infallible> {
 
 /// What fusermount does once it has mounted.
 fn hand_over_device(socket: i32) -> io::Result<()> {
-    let (socket, device) = (inherited(socket)?, inherited(DEVICE)?);
-    let (rights, mut space) =
-        ([device.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
-    let mut extras = SendAncillaryBuffer::new(&mut space);
-    extras.push(SendAncillaryMessage::ScmRights(&rights));
-    sendmsg(socket, &[IoSlice::new(&[0])], &mut extras, SendFlags::empty())?;
-    Ok(())
+    send_with(inherited(socket)?, Some(inherited(DEVICE)?.as_fd()))
 }
 
 fn confine(
@@ -114,39 +107,12 @@ fn confine(
     privileges::raise_descriptor_limit()?;
     namespace::withdraw()?;
     fs::create_dir_all(&root)?;
-    mount("berth-mount", &root, "tmpfs", MountFlags::NOSUID, c"mode=755,size=64k")?;
-    LIBRARIES.iter().try_for_each(|path| bind_if_there(&root, path))?;
-    ["/dev/null", "/dev/urandom"].iter().try_for_each(|at| bind(&root, Path::new(at), at, true))?;
-    fs::create_dir(root.join(&POINT[1..]))?;
-    chown(root.join(&POINT[1..]), Some(plan.user()), None)?;
-    chown(&plan.cache, Some(plan.user()), None)?;
-    bind(&root, &plan.cache, CACHE, true)?;
-    furnish(&root)?;
-    namespace::enter_root(&root)?;
-    mount_remount("/", MountFlags::RDONLY | MountFlags::NOSUID, "")?;
+    bare_root::enter(&root, |root| {
+        fs::create_dir(root.join(&POINT[1..]))?;
+        chown(root.join(&POINT[1..]), Some(plan.user()), None)?;
+        chown(&plan.cache, Some(plan.user()), None)?;
+        bind(root, &plan.cache, CACHE, true)?;
+        furnish(root)
+    })?;
     privileges::give_up(plan.user())
-}
-
-fn bind_if_there(root: &Path, path: &str) -> io::Result<()> {
-    if Path::new(path).exists() { bind(root, Path::new(path), path, false) } else { Ok(()) }
-}
-
-fn bind(root: &Path, source: &Path, at: &str, writable: bool) -> io::Result<()> {
-    let target = root.join(&at[1..]);
-    let bound = || {
-        if source.is_dir() {
-            fs::create_dir_all(&target)?;
-        } else {
-            fs::create_dir_all(target.parent().unwrap_or(root))?;
-            File::create(&target)?;
-        }
-        mount_bind(source, &target)?;
-        if !writable {
-            mount_remount(&target, MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID, "")?;
-        }
-        Ok(())
-    };
-    bound().map_err(|error: io::Error| {
-        io::Error::other(format!("cannot bind {}: {error}", source.display()))
-    })
 }

@@ -19,7 +19,7 @@ pub use self::{
     fence::Fence,
     gate::Gate,
     guard::AddressGuard,
-    network::{Network, loopback_only},
+    network::{GUEST_MAC, MTU, Network, TAP, loopback_only, with_tap},
 };
 
 /// Every sandbox has this address, so that saved memory loads anywhere.

@@ -12,9 +12,13 @@ use berth_sys::namespace;
 use crate::{GATEWAY, GUEST, Gate, gate::TCP_DOOR};
 
 /// The most that gVisor reads at once. Its cost is by the packet, and these go no further.
-const MTU: u32 = 65_520;
+pub const MTU: u32 = 65_520;
 const GATEWAY_MAC: &str = "02:00:c6:12:00:01";
-const GUEST_MAC: &str = "02:00:c6:12:00:02";
+pub const GUEST_MAC: &str = "02:00:c6:12:00:02";
+/// The guest's end of the veth, once a virtual machine has taken its address.
+const RELAY_MAC: &str = "02:00:c6:12:00:03";
+/// The device that a virtual machine is given.
+pub const TAP: &str = "tap0";
 /// For how many seconds a gate remembers flows that are over, or that never began. The kernel's
 /// own times are minutes, in which a busy sandbox would fill its table.
 const MEMORIES: [(&str, &str); 7] = [
@@ -75,6 +79,28 @@ impl Network {
     pub fn guest(&self) -> BorrowedFd<'_> {
         self.guest.as_fd()
     }
+}
+
+/// A namespace in which `user` may open [`TAP`]. What is at the other end of that takes the guest's
+/// place in `network`, or with none reaches nothing.
+pub fn with_tap(network: Option<Network>, user: u32) -> io::Result<OwnedFd> {
+    let mut script = format!("tuntap add {TAP} mode tap user {user}\nlink set {TAP} mtu {MTU} up");
+    if network.is_some() {
+        script += &format!(
+            "
+            address flush dev eth0
+            link set eth0 address {RELAY_MAC}
+            link add bridge0 up type bridge mcast_snooping 0
+            link set eth0 master bridge0
+            link set {TAP} master bridge0"
+        );
+    }
+    let inside = network.map_or_else(namespace::new_network, |network| Ok(network.guest))?;
+    namespace::in_network(inside.as_fd(), || {
+        disable_ipv6("default")?;
+        run("ip", "-batch", &script)
+    })?;
+    Ok(inside)
 }
 
 /// A namespace with loopback, and no way out.

@@ -66,6 +66,11 @@ impl Pool {
             sources.extend(info.parent);
         }
 
+        // A root of disks is a copy of its image's disk, which has the image's uid.
+        let disks = look(&[Area::Disks])?.into_iter();
+        let converted: HashSet<_> =
+            disks.filter(|(_, info, _)| sources.contains(&info.uuid)).map(|it| it.0.uid).collect();
+
         let saved = look(&[Area::Images, Area::SavedVolumes, Area::SavedRoots, Area::SavedMemory])?;
         let mut latest = HashMap::new();
         for (_, info, _) in &saved {
@@ -89,7 +94,7 @@ impl Pool {
                 latest: false,
             });
             whole.bytes += stored.bytes;
-            whole.in_use |= sources.contains(&info.uuid);
+            whole.in_use |= sources.contains(&info.uuid) || converted.contains(&tree.uid);
             whole.latest |= info.parent.and_then(|it| latest.get(&it)) == Some(&info.created);
         }
         Ok(cached.into_values().filter(|it| !only_here.contains(&it.uid)).collect())

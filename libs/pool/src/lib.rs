@@ -4,6 +4,7 @@
 //! format                       the layout's version
 //! uid                          tells this pool from any other that its host has had
 //! ledger/TENANT/               what is known of its trees; see `Page`
+//! templates/                   what microVMs start from; no tenant's, and made again if missing
 //! tenants/TENANT/AREA/UID      one tree; see `Area`
 //! ```
 //!
@@ -14,6 +15,7 @@
 mod cache;
 mod changes;
 mod descent;
+mod headroom;
 mod items;
 mod ledger;
 mod mount;
@@ -71,6 +73,8 @@ pub struct Pool {
     pages: Mutex<()>,
     /// Held to change a tree's limit.
     limits: Mutex<()>,
+    /// Held to change a tenant's limit.
+    headroom: Mutex<headroom::Users>,
 }
 
 impl Pool {
@@ -89,8 +93,8 @@ impl Pool {
         let space = rustix::fs::fstatvfs(&handle).map_err(failed("measure the pool"))?;
         let size = quota::usable(space.f_blocks * space.f_frsize);
         let uid = ensure_uid(&root).map_err(failed("name the pool"))?;
-        let (pages, limits) = Default::default();
-        let pool = Self { root, handle, qgroups, size, uid, pages, limits };
+        let (pages, limits, headroom) = Default::default();
+        let pool = Self { root, handle, qgroups, size, uid, pages, limits, headroom };
         if data_dir.join("pool.img").exists() {
             pool.set_metadata_aside(&pool.qgroups.with_file_name("allocation"));
         }
@@ -101,6 +105,11 @@ impl Pool {
 
     pub fn uid(&self) -> Uuid {
         self.uid
+    }
+
+    /// A directory whose files can be cloned into any tree.
+    pub fn templates(&self) -> PathBuf {
+        self.root.join("templates")
     }
 
     pub fn free_bytes(&self) -> io::Result<u64> {

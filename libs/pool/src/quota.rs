@@ -52,14 +52,14 @@ impl Pool {
     }
 
     pub fn ensure_tenant(&self, tenant: Uuid, storage_limit: u64) -> io::Result<()> {
-        let limits =
-            [(Area::Volumes, storage_limit.min(self.share())), (Area::Scratch, self.size / 4)];
-        for (area, limit) in limits {
+        for area in [Area::Volumes, Area::Scratch] {
             match btrfs::create_qgroup(&self.handle, group(tenant, area)) {
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-                _ => btrfs::limit_qgroup(&self.handle, group(tenant, area), limit)?,
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                created => created?,
             }
         }
+        self.set_storage_limit(tenant, storage_limit.min(self.share()))?;
+        btrfs::limit_qgroup(&self.handle, group(tenant, Area::Scratch), self.size / 4)?;
         self.make_areas(tenant)?;
         self.commit()
     }
@@ -97,7 +97,11 @@ impl Pool {
     }
 
     pub(crate) fn stored_by(&self, tenant: Uuid) -> io::Result<u64> {
-        read_number(&self.qgroups.join(group(tenant, Area::Volumes).name()).join("referenced"))
+        self.storage_figure(tenant, "referenced")
+    }
+
+    pub(crate) fn storage_figure(&self, tenant: Uuid, figure: &str) -> io::Result<u64> {
+        read_number(&self.qgroups.join(group(tenant, Area::Volumes).name()).join(figure))
     }
 
     /// It reaches the disk with the next commit.

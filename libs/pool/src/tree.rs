@@ -22,6 +22,8 @@ pub(crate) const NOBODY: Uuid = Uuid::nil();
 pub enum Area {
     /// Read-only.
     Images,
+    /// An image as a block device, under the image's uid. Read-only, and made again if it is missing.
+    Disks,
     Volumes,
     Roots,
     /// A snapshot's volume. Read-only.
@@ -39,8 +41,9 @@ pub enum Area {
 }
 
 impl Area {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::Images,
+        Self::Disks,
         Self::Volumes,
         Self::Roots,
         Self::SavedVolumes,
@@ -54,6 +57,7 @@ impl Area {
     fn directory(self) -> &'static str {
         match self {
             Self::Images => "images",
+            Self::Disks => "disks",
             Self::Volumes => "volumes",
             Self::Roots => "roots",
             Self::SavedVolumes => "saved-volumes",
@@ -108,7 +112,8 @@ impl Pool {
         let source = source.map(|source| File::open(self.path(source))).transpose()?;
         let charge = Charge { group: quota::group(tree.tenant, tree.area), limit };
         let charge = (tree.tenant != NOBODY).then_some(charge);
-        let read_only = matches!(tree.area, Area::Images | Area::SavedVolumes | Area::SavedRoots);
+        let read_only =
+            matches!(tree.area, Area::Images | Area::Disks | Area::SavedVolumes | Area::SavedRoots);
         btrfs::create(&parent, &tree.name(), source.as_ref(), charge, read_only)?;
         if let Some(source) = &source {
             // Without it, an upload only reads more.

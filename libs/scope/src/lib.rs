@@ -23,6 +23,9 @@ pub use self::{
     wire::Stale,
 };
 
+/// An extended attribute that a file has while the scope protects it. It is in no list.
+pub const PROTECTED: &str = "berth.protected";
+
 type Outcome<T> = rustix::io::Result<T>;
 
 const POISON: &str = "a panic ends the filter";

@@ -7,14 +7,12 @@ use std::{
 
 use fuser::INodeNo;
 use rustix::{
-    fs::{self, AtFlags, Mode, OFlags, RawDir, RawDirEntry, ResolveFlags, SeekFrom, Stat},
+    fs::{self, AtFlags, OFlags, RawDir, RawDirEntry, SeekFrom, Stat},
     io::Errno,
 };
 
 use crate::Outcome;
 
-/// The longest path that one system call takes.
-const STEP_BYTES: usize = 4095;
 const LISTING_BYTES: usize = 4096;
 
 pub struct Tree {
@@ -41,19 +39,7 @@ impl Tree {
     }
 
     pub fn open(&self, path: &[u8], flags: OFlags) -> Outcome<OwnedFd> {
-        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        let step = |from: &Option<OwnedFd>, path: &[u8], flags| {
-            let from = from.as_ref().unwrap_or(&self.root);
-            fs::openat2(from, path, flags | OFlags::NOFOLLOW, Mode::empty(), resolve)
-        };
-        let (mut from, mut rest) = (None, if path.is_empty() { b"." } else { path });
-        while rest.len() > STEP_BYTES {
-            let cut = rest[..STEP_BYTES].iter().rposition(|&byte| byte == b'/');
-            let cut = cut.ok_or(Errno::NAMETOOLONG)?;
-            from = Some(step(&from, &rest[..cut], OFlags::PATH | OFlags::DIRECTORY)?);
-            rest = &rest[cut + 1..];
-        }
-        step(&from, rest, flags)
+        berth_sys::beneath::open(&self.root, path, flags)
     }
 
     /// `None` if there is nothing at `path`.

@@ -9,19 +9,21 @@ use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use sqlx::{
     AssertSqlSafe, PgPool, Postgres,
-    migrate::Migrator,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
-use crate::{Request, Result};
+use crate::{Request, Result, Schema};
 
 const CONNECTIONS: u32 = 16;
 /// Operations at once in one replica: each keeps a connection for its lock.
 const LOCKS: u32 = 48;
 /// So that a reconciler leaves most of the locks to callers.
 const RECONCILED_AT_ONCE: usize = 4;
+/// For a connection.
+pub(crate) const QUERY_WAIT: Duration = Duration::from_secs(10);
+const LOCK_WAIT: Duration = Duration::from_secs(120);
 const REQUEST_SWEEP: Duration = Duration::from_secs(600);
 
 pub type Transaction = sqlx::Transaction<'static, Postgres>;
@@ -43,48 +45,41 @@ pub struct Database {
     pub(crate) schema: &'static str,
 }
 
+/// From `BERTH_DATABASE_URL`.
+pub(crate) fn connect_options(schema: &str) -> anyhow::Result<PgConnectOptions> {
+    // The cloud SDKs bring a second provider, and `sslmode=verify-ca` needs one to be chosen.
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    let url = secret_from_env("BERTH_DATABASE_URL", 1)?;
+    let options: PgConnectOptions = url.expose_secret().parse().context("BERTH_DATABASE_URL")?;
+    Ok(options.application_name(&format!("berth-{schema}")).options([
+        ("search_path", schema),
+        // Frees the locks of a replica whose machine vanished.
+        ("tcp_keepalives_idle", "10"),
+        ("tcp_keepalives_interval", "5"),
+        ("tcp_keepalives_count", "3"),
+        ("idle_in_transaction_session_timeout", "0"),
+    ]))
+}
+
 impl Database {
     /// Connects to `BERTH_DATABASE_URL`, and brings `schema` up to date.
-    pub async fn open(
-        server: &Server,
-        schema: &'static str,
-        mut migrations: Migrator,
-    ) -> anyhow::Result<Self> {
-        // The cloud SDKs bring a second provider, and `sslmode=verify-ca` needs one to be chosen.
-        rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-        let url = secret_from_env("BERTH_DATABASE_URL", 1)?;
-        let options: PgConnectOptions =
-            url.expose_secret().parse().context("BERTH_DATABASE_URL")?;
-        let options = options.application_name(&format!("berth-{schema}")).options([
-            ("search_path", schema),
-            // Frees the locks of a replica whose machine vanished.
-            ("tcp_keepalives_idle", "10"),
-            ("tcp_keepalives_interval", "5"),
-            ("tcp_keepalives_count", "3"),
-            ("idle_in_transaction_session_timeout", "0"),
-        ]);
+    pub async fn open(server: &Server, schema: &Schema) -> anyhow::Result<Self> {
+        let options = connect_options(schema.name)?;
         let pool = |size, wait| {
             PgPoolOptions::new()
                 .max_connections(size)
-                .acquire_timeout(Duration::from_secs(wait))
+                .acquire_timeout(wait)
                 .idle_timeout(Duration::from_secs(60))
                 .test_before_acquire(false)
                 .connect_lazy_with(options.clone())
         };
         let database = Self {
-            pool: pool(CONNECTIONS, 10),
-            locks: pool(LOCKS, 120),
+            pool: pool(CONNECTIONS, QUERY_WAIT),
+            locks: pool(LOCKS, LOCK_WAIT),
             turns: Arc::default(),
-            schema,
+            schema: schema.name,
         };
-
-        let mut shared = sqlx::migrate!();
-        shared.create_schema(schema);
-        shared.dangerous_set_table_name("_shared_migrations");
-        for migrator in [&mut shared, &mut migrations] {
-            let migrated = migrator.run(&database.pool).await;
-            migrated.with_context(|| format!("cannot migrate the schema {schema}"))?;
-        }
+        schema.migrate(&database.pool).await?;
 
         let pool = database.pool.clone();
         server

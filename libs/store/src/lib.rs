@@ -11,6 +11,7 @@ mod notice;
 mod page;
 mod redis;
 mod request;
+mod schema;
 mod update;
 
 pub use self::{
@@ -21,6 +22,7 @@ pub use self::{
     page::Page,
     redis::Redis,
     request::{Attempt, Request},
+    schema::Schema,
     update::{Update, etag},
 };
 

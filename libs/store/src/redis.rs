@@ -43,6 +43,10 @@ impl Redis {
     /// Whether each host was marked alive lately, where Redis can say.
     pub async fn alive(&self, hosts: impl Iterator<Item = &str>) -> Vec<Option<bool>> {
         let keys: Vec<_> = hosts.map(alive_key).collect();
+        // The client refuses an empty pipeline.
+        if keys.is_empty() {
+            return Vec::new();
+        }
         let mut questions = redis::pipe();
         for key in &keys {
             questions.exists(key);

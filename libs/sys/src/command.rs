@@ -1,7 +1,8 @@
 //! Settings for a program that the standard library has no safe way to give, or to take.
 
 use std::{
-    io,
+    fs::File,
+    io::{self, Write},
     os::{
         fd::{FromRawFd, OwnedFd, RawFd},
         unix::process::CommandExt,
@@ -15,6 +16,13 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 pub fn end_with_this_thread(command: &mut Command) -> &mut Command {
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }
+}
+
+/// Has the program start in the cgroups of which these are the `cgroup.procs`.
+pub fn start_in(command: &mut Command, cgroups: Vec<File>) -> &mut Command {
+    let join = move || cgroups.iter().try_for_each(|mut cgroup| cgroup.write_all(b"0"));
+    // SAFETY: the closure only writes to open files, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(join) }
 }
 
 /// A copy of a descriptor that this program was started with.

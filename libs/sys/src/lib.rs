@@ -2,18 +2,25 @@
 
 #![allow(unsafe_code)]
 
+pub mod bare_root;
+pub mod beneath;
 pub mod btrfs;
+pub mod close;
 pub mod command;
 pub mod epoll;
 pub mod fuse;
+pub mod interface;
 pub mod loop_device;
 pub mod mount;
 pub mod namespace;
 pub mod port;
+pub mod present;
 pub mod privileges;
+pub mod read;
 pub mod socket;
 pub mod spawn;
 pub mod trace;
+pub mod vsock;
 
 use std::{
     io,

@@ -1,10 +1,19 @@
-//! Unix sockets in deep directories.
+//! Unix sockets in deep directories, and passing descriptors over them.
 
 use std::{
     fs::File,
-    io,
-    os::fd::AsRawFd,
+    io::{self, IoSlice, IoSliceMut},
+    mem::MaybeUninit,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::{Path, PathBuf},
+};
+
+use rustix::{
+    cmsg_space,
+    net::{
+        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+        SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    },
 };
 
 /// A name for a socket that fits the 108 bytes of an address, wherever the socket is.
@@ -19,10 +28,38 @@ impl ShortPath {
         let path = format!("/proc/self/fd/{}/{name}", directory.as_raw_fd()).into();
         Ok(Self { path, _directory: directory })
     }
+
+    pub fn of(socket: &Path) -> io::Result<Self> {
+        let parts = socket.parent().zip(socket.file_name().and_then(|name| name.to_str()));
+        let (directory, name) = parts.ok_or(io::ErrorKind::InvalidFilename)?;
+        Self::new(directory, name)
+    }
 }
 
 impl AsRef<Path> for ShortPath {
     fn as_ref(&self) -> &Path {
         &self.path
     }
+}
+
+/// Sends one zero byte, and with it a descriptor if there is one.
+pub fn send_with(socket: impl AsFd, descriptor: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
+    let mut extras = SendAncillaryBuffer::new(&mut space);
+    if descriptor.is_some() {
+        extras.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+    }
+    sendmsg(socket, &[IoSlice::new(&[0])], &mut extras, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// Takes what [`send_with`] sent.
+pub fn receive_with(socket: impl AsFd) -> io::Result<Option<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
+    let mut extras = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut extras, RecvFlags::CMSG_CLOEXEC)?;
+    Ok(extras.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    }))
 }

@@ -18,7 +18,7 @@ use std::{process::ExitCode, sync::Arc, time::Duration};
 use berth_network::Fence;
 use berth_objects::Store;
 use berth_service::{Mesh, Options, Reach, Shared, uid::TenantUid};
-use berth_store::Database;
+use berth_store::{Database, Schema};
 use clap::Parser;
 use tokio::sync::{Semaphore, watch};
 
@@ -53,10 +53,11 @@ struct Mounts {
 }
 
 fn main() -> ExitCode {
-    let Arguments { options, reach, objects, mount_host_identity } = Arguments::parse();
+    let schema = Schema::new("data_mount", sqlx::migrate!());
+    let Arguments { options, reach, objects, mount_host_identity } = schema.arguments();
     berth_service::run("data-mount", options.clone(), async |server| {
         let mounts = Mounts {
-            database: Database::open(&server, "data_mount", sqlx::migrate!()).await?,
+            database: Database::open(&server, &schema).await?,
             mesh: server.mesh.clone(),
             fence: reach.watch(&options, None, &server.tasks).await,
             objects: objects.open().await?,

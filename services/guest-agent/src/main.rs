@@ -9,6 +9,7 @@ mod files;
 mod grpc;
 mod hostname;
 mod init;
+mod microvm;
 mod mounts;
 mod output;
 mod page;
@@ -28,7 +29,13 @@ use std::error::Error;
 
 use berth_sys::spawn;
 
-use crate::{grpc::Agent, process::Reaper, sandbox::Spare, transport::Tether};
+use crate::{
+    grpc::Agent,
+    microvm::MicroVm,
+    process::Reaper,
+    sandbox::{Spare, Unbooted},
+    transport::{Line, Tether},
+};
 
 fn main() -> Result<(), Box<dyn Error>> {
     if errand::is_command() {
@@ -36,6 +43,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     } else if std::process::id() != 1 {
         return Err("berth-guest-agent runs only as process 1 of a sandbox".into());
     }
+    let (microvm, listener) = MicroVm::start()?.unzip();
     let child_signals = init::become_init()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -46,9 +54,18 @@ fn main() -> Result<(), Box<dyn Error>> {
     source::find_runtime()?;
     runtime.block_on(async {
         let tether = Tether::default();
-        let spare = Spare::prepare(Reaper::start(child_signals)?, tether.clone());
-        std::env::set_current_dir(transport::HOST_DIRECTORY)?;
-        let connections = transport::connections(transport::SOCKET.as_ref(), tether);
-        Ok(grpc::serve(Agent::new(spare), connections).await?)
+        let reaper = Reaper::start(child_signals)?;
+        let (unbooted, line) = match microvm.zip(listener) {
+            Some((microvm, listener)) => {
+                (Unbooted::MicroVm(microvm, reaper, tether.clone()), Line::listening(listener)?)
+            }
+            None => {
+                let spare = root::mount_own_proc()
+                    .and_then(|()| Spare::prepare(reaper, tether.clone(), None));
+                std::env::set_current_dir(transport::HOST_DIRECTORY)?;
+                (Unbooted::Spare(spare), Line::Dialled(transport::SOCKET.into()))
+            }
+        };
+        Ok(grpc::serve(Agent::new(unbooted), transport::connections(line, tether)).await?)
     })
 }

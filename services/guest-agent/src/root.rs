@@ -24,12 +24,15 @@ A pause keeps it, and so does a snapshot with memory. Other snapshots leave it o
 Put what must be kept in /workspace.
 ";
 
+/// gVisor's own caches a thousand entries, and each keeps a dead process: 135 KB apiece in every save
+/// of memory.
+pub fn mount_own_proc() -> io::Result<()> {
+    mount("proc", "/proc", "proc", MountFlags::empty(), c"dentry_cache_limit=0")
+        .map_err(doing("mount", "/proc"))
+}
+
 /// Makes ready the filesystems that do not depend on the root.
 pub fn prepare() -> io::Result<()> {
-    // The runtime's own caches a thousand entries, and each keeps a dead process: 135 KB apiece in
-    // every save of memory.
-    mount("proc", "/proc", "proc", MountFlags::empty(), c"dentry_cache_limit=0")
-        .map_err(doing("mount", "/proc"))?;
     for directory in ["/scratch", "/tmp"] {
         fs::set_permissions(directory, Permissions::from_mode(0o1777))
             .map_err(doing("open up", directory))?;

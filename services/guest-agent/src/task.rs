@@ -1,9 +1,13 @@
 //! Running work away from the caller.
 
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::{
+    io,
+    sync::{Mutex, MutexGuard, PoisonError, mpsc},
+    thread,
+};
 
 use berth_api::{Fault, Reason};
-use tokio::task::JoinHandle;
+use tokio::{sync::oneshot, task::JoinHandle};
 
 /// Threads at once for calls that block. More such calls wait their turn.
 pub const THREADS: usize = 64;
@@ -13,6 +17,15 @@ pub fn blocking<T: Send + 'static, F: FnOnce() -> Result<T, Fault> + Send + 'sta
     work: F,
 ) -> impl Future<Output = Result<T, Fault>> + use<T, F> {
     outcome(tokio::task::spawn_blocking(work))
+}
+
+/// Runs `work` without waiting for a turn.
+pub async fn on_own_thread(
+    work: impl FnOnce() -> io::Result<()> + Send + 'static,
+) -> io::Result<()> {
+    let (finish, finished) = oneshot::channel();
+    thread::Builder::new().spawn(move || finish.send(work()))?;
+    finished.await.map_err(io::Error::other)?
 }
 
 /// Starts a thread for calls that block. It is theirs once the result has been dropped, and until

@@ -1,6 +1,7 @@
 use std::{io, path::PathBuf, time::Duration};
 
-use berth_api::mesh::v1::RegisterHostRequest;
+use berth_api::mesh::v1::{Engines, RegisterHostRequest};
+use berth_runtime::Kind;
 use berth_service::{Options, Reach, parse_label, parse_range};
 use bytesize::ByteSize;
 use clap::{ArgAction, Parser};
@@ -37,6 +38,14 @@ pub struct Arguments {
     /// How much to keep of images and snapshots that are durable and not in use. Default: all that fits.
     #[arg(long, env = "BERTH_CACHE_SIZE")]
     pub cache_size: Option<ByteSize>,
+    /// The runtimes that this host offers. At first its spares are of the first.
+    #[arg(long, env = "BERTH_RUNTIMES", default_value = "gvisor", value_delimiter = ',')]
+    pub runtimes: Vec<Kind>,
+    #[command(flatten)]
+    pub firecracker: berth_firecracker::Options,
+    /// The file server of microVMs. Default: berth-share, beside this program.
+    #[arg(long, env = "BERTH_FILE_SERVER")]
+    pub file_server: Option<PathBuf>,
     /// gVisor's runtime.
     #[arg(long, env = "BERTH_RUNSC", default_value = "runsc")]
     pub runsc: PathBuf,
@@ -94,11 +103,16 @@ impl Arguments {
             labels: self.labels.iter().cloned().collect(),
             cpus: cores()?,
             memory_bytes: memory.totalram * u64::from(memory.mem_unit),
-            runtime_version: host.gvisor.version.clone(),
+            runtime_version: host
+                .runtimes
+                .get(Kind::Gvisor)
+                .map(|it| it.engine().version.clone())
+                .unwrap_or_default(),
+            engines: Some(Engines { all: host.runtimes.engines() }),
             running_uids: Vec::new(),
             pool_uid: host.pool.uid().to_string(),
             max_sandboxes: self.max_sandboxes.try_into().unwrap_or(u32::MAX),
-            cpu_features: berth_gvisor::CPU_FEATURES.clone(),
+            cpu_features: berth_runtime::cpu_features(),
             durable: host.store.is_some(),
             policies: host.boundary.has_network(),
             mount_drivers: host.mounts.programs.kinds(),

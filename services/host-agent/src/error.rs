@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use berth_api::{Fault, Reason, name::Kind};
+use berth_api::{Fault, Reason, common::v1::Runtime, name::Kind};
 use tonic::Status;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,6 +22,10 @@ pub enum Error {
     VolumeBusy,
     #[error("its host already runs as many sandboxes as it may; stop one, or try later")]
     Full,
+    #[error("its host does not have the runtime {0}")]
+    NoRuntime(Runtime),
+    #[error("what the sandbox has written could not all be captured, and it runs on: {0}")]
+    WriteOut(String),
     #[error("the sandbox could not start: {0}")]
     Start(String),
     #[error("the sandbox is not running, and has no saved memory")]
@@ -55,10 +59,10 @@ impl Error {
     }
 }
 
-impl From<berth_gvisor::Error> for Error {
-    fn from(error: berth_gvisor::Error) -> Self {
+impl From<berth_runtime::Error> for Error {
+    fn from(error: berth_runtime::Error) -> Self {
         match error {
-            berth_gvisor::Error::Io(error) => Self::Io(error),
+            berth_runtime::Error::Io(error) => Self::Io(error),
             error => Self::Start(error.to_string()),
         }
     }
@@ -97,10 +101,10 @@ impl From<Error> for Fault {
             Error::Removed(_) | Error::Image(Image::NotFound(_)) => Reason::NotFound,
             Error::Overtaken | Error::Unfinished(_) => Reason::Unavailable,
             Error::VolumeBusy => Reason::VolumeInUse,
-            Error::Full => Reason::NoCapacity,
+            Error::Full | Error::NoRuntime(_) => Reason::NoCapacity,
             Error::Start(_) => Reason::StartFailed,
             Error::NotRunning => Reason::SandboxNotRunning,
-            Error::Save(_) => Reason::SaveFailed,
+            Error::Save(_) | Error::WriteOut(_) => Reason::SaveFailed,
             Error::Unusable(_) => Reason::MemoryUnusable,
             Error::Image(Image::Corrupt(_)) => Reason::BadArchive,
             Error::Image(Image::Unsafe(_)) => Reason::UnsafeArchive,

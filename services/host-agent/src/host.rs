@@ -10,10 +10,10 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use berth_api::limits::default_resources;
-use berth_gvisor::Gvisor;
 use berth_image::AddressGuard;
 use berth_objects::Store;
-use berth_pool::Pool;
+use berth_pool::{Pool, Tree};
+use berth_runtime::Agents;
 use berth_service::{Mesh, Server, Shared, Tasks, uid::TenantUid};
 use rustix::process::umask;
 use tokio::sync::{Notify, Semaphore};
@@ -28,7 +28,8 @@ use crate::{
     lease::Lease,
     mounts::Mounts,
     report::Endings,
-    sandbox::{Runs, Spares, limits},
+    runtimes::Runtimes,
+    sandbox::{Runs, Spares},
     scope::Replacements,
     session::Gates,
 };
@@ -45,7 +46,10 @@ pub struct State {
     pub cache: Cache,
     pub timer: Timer,
     pub lease: Lease,
-    pub gvisor: Gvisor,
+    pub agents: Agents,
+    pub runtimes: Runtimes,
+    /// Held to make the disk of an image.
+    pub conversions: Shared<Tree, std::sync::Mutex<()>>,
     pub boundary: Boundary,
     pub scope_filter: PathBuf,
     pub replacements: Replacements,
@@ -98,10 +102,14 @@ impl Host {
         let advertised = arguments.advertise_url.as_ref().and_then(|url| url.parse().ok());
         let fence = arguments.reach.watch(&arguments.options, advertised, &server.tasks).await;
 
+        let agents = Agents::open(&data_dir, &arguments.guest_agent)?;
+        let pool = Pool::open(&data_dir, arguments.pool_size.map(|size| size.as_u64()))?;
         Ok(Self(Arc::new(State {
             name: arguments.name.clone(),
-            gvisor: Gvisor::open(&data_dir, &arguments.runsc, &arguments.guest_agent)?,
-            pool: Pool::open(&data_dir, arguments.pool_size.map(|size| size.as_u64()))?,
+            agents,
+            runtimes: Runtimes::open(arguments, &data_dir, &pool)?,
+            conversions: Shared::default(),
+            pool,
             store,
             transfers: Transfers::default(),
             cache: Cache::default(),
@@ -124,7 +132,7 @@ impl Host {
             runs: Runs::new(arguments.max_sandboxes),
             spares: Spares::new(
                 arguments.warm_sandboxes.into(),
-                limits(default_resources(cores()?)),
+                (arguments.runtimes[0], default_resources(cores()?).into()),
             ),
             endings: Endings::default(),
             exports: Shared::default(),

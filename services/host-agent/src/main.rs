@@ -18,6 +18,7 @@ mod merge;
 mod mounts;
 mod relay;
 mod report;
+mod runtimes;
 mod sandbox;
 mod scope;
 mod session;
@@ -47,7 +48,12 @@ fn main() -> ExitCode {
         server.tasks.spawn(host.clone().send_audit());
         server.tasks.spawn(host.clone().send_calls());
         let served = server.serve(grpc::routes(host.clone()), grpc::SERVICES).await;
-        tokio::join!(host.drop_spares(), host.send_last_audit(), host.send_last_calls());
+        tokio::join!(
+            host.drop_spares(),
+            host.write_all_out(),
+            host.send_last_audit(),
+            host.send_last_calls()
+        );
         served
     })
 }

@@ -26,7 +26,7 @@ use std::{process::ExitCode, sync::Arc, time::Duration};
 use anyhow::Context;
 use berth_keys::MasterKeys;
 use berth_service::{Mesh, Options, Tasks, secret_from_env};
-use berth_store::{Database, Notices, Redis};
+use berth_store::{Database, Notices, Redis, Schema};
 use clap::Parser;
 
 use crate::{grant::Feeds, preview::Origin};
@@ -59,10 +59,11 @@ struct Policy {
 }
 
 fn main() -> ExitCode {
-    let Arguments { options, preview_url } = Arguments::parse();
+    let schema = Schema::new("policy", sqlx::migrate!());
+    let Arguments { options, preview_url } = schema.arguments();
     berth_service::run("policy", options, async |server| {
         let origin = preview_url.filter(|url| !url.is_empty()).map(|url| Origin::parse(&url));
-        let database = Database::open(&server, "policy", sqlx::migrate!()).await?;
+        let database = Database::open(&server, &schema).await?;
         let policy = Policy {
             admin: token::hash(&secret_from_env("BERTH_ADMIN_TOKEN", 16)?),
             masters: MasterKeys::from_env()?,

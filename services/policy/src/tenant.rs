@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_api::{
     Fault, Reason,
-    common::v1::Quota,
+    common::v1::{Quota, Runtime},
     limits::{self, GIB, Labels, MIB, TIB},
     mesh::v1::{DestroyTenantRequest, ForgetTenantRequest, LimitTenantRequest},
     name::Kind,
@@ -59,6 +59,7 @@ impl Policy {
         labels: &Labels,
         storage_limit_bytes: u64,
         quota: Quota,
+        runtime: Runtime,
         request: &Request,
     ) -> Result<(TenantRow, SecretString)> {
         let limit = storage_limit(storage_limit_bytes)?;
@@ -66,7 +67,7 @@ impl Policy {
         let commit = async {
             let uid = TenantUid::generate();
             let mut transaction = self.database.begin(request, uid).await?;
-            tenants::insert(&mut transaction, uid, id, labels, limit, quota).await?;
+            tenants::insert(&mut transaction, uid, id, labels, limit, quota, runtime).await?;
             let (key, unlimited) = (KeyUid::generate(), Limits::default());
             keys::insert(&mut transaction, key, uid, FIRST_KEY, &Labels::new(), &unlimited).await?;
             let change = Change::new(&Caller::Admin, Tenant::new(uid, id), request.clone());
@@ -86,6 +87,7 @@ impl Policy {
         update: &Update,
         storage_limit_bytes: Option<u64>,
         quota: Option<Quota>,
+        runtime: Option<Runtime>,
         request: &Request,
     ) -> Result<TenantRow> {
         let limit = storage_limit_bytes.map(storage_limit).transpose()?;
@@ -95,7 +97,8 @@ impl Policy {
             let lock = self.database.lock(uid).await?;
             update.check_etag(tenants::find(&self.database.pool, id).await?.update_time)?;
             let mut transaction = self.database.begin(request, uid).await?;
-            tenants::update(&mut transaction, uid, update.labels.as_ref(), limit, quota).await?;
+            tenants::update(&mut transaction, uid, update.labels.as_ref(), limit, quota, runtime)
+                .await?;
             transaction.commit().await?;
             Ok((uid, lock))
         };
@@ -133,6 +136,7 @@ impl Policy {
                     tenant_uid: uid.into(),
                     storage_limit_bytes: tenant.storage_limit_bytes,
                     quota: Some(tenant.quota.0),
+                    runtime: tenant.runtime,
                 };
                 self.mesh.scheduler().limit_tenant(request).await?;
                 tenants::mark_active(&self.database.pool, uid).await?;

@@ -1,4 +1,4 @@
-use berth_api::{Fault, Reason, name::Kind};
+use berth_api::{Fault, Reason, common::v1::Runtime, name::Kind};
 
 use crate::store::sandboxes::Sandbox;
 
@@ -46,6 +46,17 @@ pub enum Refusal {
          name is another); name a policy for the fork (--policy)"
     )]
     PolicyGone(String),
+    #[error("host \"{0}\" does not have the runtime {1}")]
+    NoRuntime(String, Runtime),
+    #[error(
+        "this tenant may use only {only}, and not {asked}; a volume can be given to a new sandbox under {only}"
+    )]
+    RuntimeBarred { asked: Runtime, only: Runtime },
+    #[error(
+        "the snapshot's root was written under {saved}, and this sandbox runs under {own}; only a workspace \
+     crosses runtimes: make a volume from the snapshot, and create a sandbox on that"
+    )]
+    OtherRuntime { saved: Runtime, own: Runtime },
     #[error("another change to the sandbox overtook this one")]
     Overtaken,
 }
@@ -72,14 +83,18 @@ impl From<Refusal> for berth_store::Error {
             Refusal::Overtaken | Refusal::HostAway(_) | Refusal::HostClosed(_) => {
                 Reason::Unavailable.because(refusal)
             }
-            Refusal::Stranger(_) => Reason::NotAllowed.because(refusal),
+            Refusal::Stranger(_) | Refusal::RuntimeBarred { .. } => {
+                Reason::NotAllowed.because(refusal)
+            }
             Refusal::NoPolicies(host)
             | Refusal::NoDrivers(host)
+            | Refusal::NoRuntime(host, _)
             | Refusal::CannotBind { host, .. } => {
                 Reason::NoCapacity.because(&refusal).with("host", host)
             }
             Refusal::PolicyGone(id) => Reason::NotFound.because(&refusal).about(Kind::Policy, id),
             Refusal::NoRoot(_) => Fault::invalid("source", refusal),
+            Refusal::OtherRuntime { .. } => Fault::invalid("snapshot", refusal),
             Refusal::Differs(..) => Reason::NotReproducible.because(refusal),
             Refusal::VolumeExists(id) => {
                 Reason::AlreadyExists.because(&refusal).about(Kind::Volume, id)

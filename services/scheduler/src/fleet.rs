@@ -85,6 +85,8 @@ impl Fleet {
 impl Scheduler {
     /// A host for each of `count` alike.
     pub async fn place_all(&self, need: &Need, count: usize) -> Result<(Vec<Chosen>, Reservation)> {
+        let oldest = need.runtime.map_or(&[][..], |runtime| self.runtimes.minimum(runtime));
+        let need = &Need { oldest: oldest.into(), ..need.clone() };
         let began = Instant::now();
         self.catch_up().await?;
         // Data is too dear to move for a count that may be out of date.

@@ -11,6 +11,7 @@ mod placement;
 mod quota;
 mod reconcile;
 mod resources;
+mod runtimes;
 mod sandbox;
 mod store;
 mod tenant;
@@ -20,10 +21,10 @@ mod watch;
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use berth_service::{Mesh, Options, Slots, Tasks};
-use berth_store::{Database, Notices, Redis};
+use berth_store::{Database, Notices, Redis, Schema};
 use clap::Parser;
 
-use crate::{fleet::Fleet, host::Leases, tenant::Turns};
+use crate::{fleet::Fleet, host::Leases, runtimes::Runtimes, tenant::Turns};
 
 /// Each keeps a lock for the length of an upload, and most locks must stay free for quick work.
 const AWAITED_POINTS: usize = 16;
@@ -38,6 +39,8 @@ struct Arguments {
     /// How long a host may run its sandboxes without reaching the scheduler, from 2s to 1h.
     #[arg(long, env = "BERTH_HOST_LEASE", default_value = "20s", value_parser = host::parse_lease)]
     host_lease: Duration,
+    #[command(flatten)]
+    runtimes: Runtimes,
 }
 
 #[derive(Clone)]
@@ -48,15 +51,17 @@ struct Scheduler {
     mesh: Mesh,
     tasks: Tasks,
     fleet: Arc<Fleet>,
+    runtimes: Arc<Runtimes>,
     leases: Arc<Leases>,
     turns: Arc<Turns>,
     awaited_points: Arc<Slots>,
 }
 
 fn main() -> ExitCode {
-    let Arguments { options, host_lease } = Arguments::parse();
+    let schema = Schema::new("scheduler", sqlx::migrate!());
+    let Arguments { options, host_lease, runtimes } = schema.arguments();
     berth_service::run("scheduler", options, async move |server| {
-        let database = Database::open(&server, "scheduler", sqlx::migrate!()).await?;
+        let database = Database::open(&server, &schema).await?;
         let scheduler = Scheduler {
             notices: Notices::listen(&database, &server.tasks),
             database,
@@ -64,6 +69,7 @@ fn main() -> ExitCode {
             mesh: server.mesh.clone(),
             tasks: server.tasks.clone(),
             fleet: Arc::default(),
+            runtimes: runtimes.into(),
             awaited_points: Arc::new(Slots::new(AWAITED_POINTS)),
             leases: Arc::new(Leases::new(host_lease)),
             turns: Arc::default(),

@@ -4,7 +4,7 @@
 
 use berth_api::{
     Fault,
-    common::v1::Quota,
+    common::v1::{Quota, Runtime},
     mesh::v1::{EnsureTenantRequest, RemoveTenantRequest, discard_files_request::Removal},
     name::Kind,
 };
@@ -117,10 +117,12 @@ impl Scheduler {
         uid: TenantUid,
         storage_limit_bytes: u64,
         quota: Option<Quota>,
+        runtime: Runtime,
     ) -> Result<()> {
         let quota = quota.filter(quota::limits_sandboxes);
         let hosts =
-            tenants::set_limit(&self.database.pool, uid, storage_limit_bytes, quota).await?;
+            tenants::set_limit(&self.database.pool, uid, storage_limit_bytes, quota, runtime)
+                .await?;
         let tell = |host: String| async move { self.deliver_limit(uid, &host).await };
         let told = futures::stream::iter(hosts).map(tell).buffer_unordered(HOSTS_AT_ONCE);
         let mut failures = told.collect::<Vec<_>>().await.into_iter().filter_map(Result::err);

@@ -14,7 +14,7 @@ mod wait;
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use berth_service::{Mesh, Options, Shared, Tasks, uid::TenantUid};
-use berth_store::{Database, Notices};
+use berth_store::{Database, Notices, Schema};
 use clap::Parser;
 use tokio::sync::Semaphore;
 
@@ -44,10 +44,11 @@ struct Snapshots {
 }
 
 fn main() -> ExitCode {
-    let Arguments { options, objects } = Arguments::parse();
+    let schema = Schema::new("snapshot", sqlx::migrate!());
+    let Arguments { options, objects } = schema.arguments();
     berth_service::run("snapshot", options, async |server| {
         let durable = Durable::open(&objects).await?;
-        let database = Database::open(&server, "snapshot", sqlx::migrate!()).await?;
+        let database = Database::open(&server, &schema).await?;
         let snapshots = Snapshots {
             notices: Notices::listen(&database, &server.tasks),
             database,

@@ -19,7 +19,7 @@ mod writer;
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use berth_service::{Mesh, Options, Slots};
-use berth_store::{Database, Notices};
+use berth_store::{Database, Notices, Schema};
 use clap::Parser;
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
@@ -41,8 +41,10 @@ struct Volumes {
 }
 
 fn main() -> ExitCode {
-    berth_service::run("volume", Arguments::parse().options, async |server| {
-        let database = Database::open(&server, "volume", sqlx::migrate!()).await?;
+    let schema = Schema::new("volume", sqlx::migrate!());
+    let Arguments { options } = schema.arguments();
+    berth_service::run("volume", options, async |server| {
+        let database = Database::open(&server, &schema).await?;
         let notices = Notices::listen(&database, &server.tasks);
         let (mesh, visits) = (server.mesh.clone(), session::places_for_visits().into());
         let volumes = Volumes { database, notices, mesh, visits };

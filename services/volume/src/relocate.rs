@@ -122,7 +122,7 @@ impl Volumes {
             recovering,
             used_bytes: answer.source.and_then(|source| source.volume_used_bytes),
             sandbox_uid: request.sandbox_uid,
-            disk_bytes: request.machine.and_then(|it| it.resources).unwrap_or_default().disk_bytes,
+            disk_bytes: request.machine.map_or(0, |machine| machine.root_limit()),
         };
         self.mesh.host(&plan.to).await?.adopt_volume(adopt).await?;
         let fence = FenceHeadRequest {

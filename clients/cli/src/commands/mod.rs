@@ -10,6 +10,7 @@ mod events;
 mod exec;
 mod file;
 mod fork;
+mod guest_kernel;
 mod host;
 mod image;
 mod key;
@@ -137,6 +138,8 @@ pub enum Command {
     Dev(dev::Dev),
     /// Checks this machine, and says how to mend what is missing
     Doctor,
+    /// Prepares the kernel that Firecracker sandboxes boot
+    GuestKernel(guest_kernel::GuestKernel),
     /// Times a private mesh on this machine, each benchmark beside its baseline
     Bench(bench::Bench),
 }
@@ -160,6 +163,7 @@ impl Command {
             Self::Scrub(scope) => return storage::scrub(context, scope).await,
             Self::Doctor => return dev::doctor(context),
             Self::Dev(command) => command.run(context).await,
+            Self::GuestKernel(command) => command.run(context),
             Self::Bench(command) => command.run(context).await,
             Self::Image(command) => command.run(context).await,
             Self::Volume(command) => command.run(context).await,

@@ -97,9 +97,9 @@ pub struct Settings {
     /// Shows a data mount at a path, at its current pin or an older one; may be repeated
     #[arg(long, value_name = "MOUNT[@PIN]:PATH", value_parser = parse::mount)]
     mount: Vec<SandboxMount>,
-    /// What isolates it
-    #[arg(long, default_value = "gvisor", value_parser = parse::runtime)]
-    runtime: Runtime,
+    /// What isolates it: gvisor or firecracker [default: the tenant's, or else the mesh's]
+    #[arg(long)]
+    runtime: Option<Runtime>,
     /// CPU time, in cores [default: 2]
     #[arg(long, value_name = "N", value_parser = parse::cpus)]
     cpus: Option<f64>,
@@ -131,7 +131,7 @@ impl From<Settings> for Sandbox {
             image: settings.image,
             volume: settings.volume.unwrap_or_default(),
             policy: settings.policy.unwrap_or_default(),
-            runtime: settings.runtime.into(),
+            runtime: settings.runtime.unwrap_or_default().into(),
             mounts: settings.mount,
             resources: Some(Resources {
                 cpus: settings.cpus.unwrap_or_default(),

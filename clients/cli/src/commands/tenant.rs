@@ -1,5 +1,5 @@
 use anyhow::Result;
-use berth_client::Tenant;
+use berth_client::{Runtime, Tenant};
 use clap::Subcommand;
 
 use super::{
@@ -17,6 +17,9 @@ pub enum Command {
         /// Bounds all that it stores [default: 100GiB]
         #[arg(long, value_name = "SIZE", value_parser = parse::size)]
         storage_limit: Option<u64>,
+        /// The only runtime that it may use: gvisor or firecracker [default: any]
+        #[arg(long, value_parser = parse::restriction)]
+        runtime: Option<Runtime>,
         #[command(flatten)]
         quota: QuotaEdits,
         #[command(flatten)]
@@ -33,6 +36,9 @@ pub enum Command {
         /// Bounds all that it stores
         #[arg(long, value_name = "SIZE", value_parser = parse::size, group = "change")]
         storage_limit: Option<u64>,
+        /// The only runtime that it may use: gvisor, firecracker or any
+        #[arg(long, value_parser = parse::restriction, group = "change")]
+        runtime: Option<Runtime>,
         #[command(flatten)]
         quota: QuotaEdits,
         #[command(flatten)]
@@ -52,10 +58,11 @@ impl Command {
         let own = matches!(self, Self::Get { name: None });
         let (client, out) = (if own { context.client()? } else { context.admin()? }, context.out);
         match self {
-            Self::Create { name, storage_limit, quota, labels } => {
+            Self::Create { name, storage_limit, runtime, quota, labels } => {
                 let storage_limit_bytes = storage_limit.unwrap_or_default();
                 let tenant = Tenant {
                     storage_limit_bytes,
+                    runtime: runtime.unwrap_or_default().into(),
                     quota: quota.apply(None),
                     labels: labels.into(),
                     ..Default::default()
@@ -65,18 +72,20 @@ impl Command {
             }
             Self::Get { name } => out.show(&client.get_tenant(&name.unwrap_or_default()).await?),
             Self::List(filter) => out.list(client.list_tenants(filter.into())).await,
-            Self::Update { name, storage_limit, quota, edits } => {
+            Self::Update { name, storage_limit, runtime, quota, edits } => {
                 let old = client.get_tenant(&name).await?;
                 let tenant = Tenant {
                     name,
                     etag: context.etag(old.etag),
                     labels: edits.apply(old.labels),
                     storage_limit_bytes: storage_limit.unwrap_or_default(),
+                    runtime: runtime.unwrap_or_default().into(),
                     quota: quota.apply(old.quota),
                     ..Default::default()
                 };
                 let mut fields = vec!["labels"];
                 fields.extend(storage_limit.map(|_| "storage_limit_bytes"));
+                fields.extend(runtime.map(|_| "runtime"));
                 fields.extend(tenant.quota.map(|_| "quota"));
                 out.changed("updated tenant", &client.update_tenant(tenant, &fields).await?)
             }

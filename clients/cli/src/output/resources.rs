@@ -52,6 +52,7 @@ impl Resource for Tenant {
         named! {
             self,
             "storage limit": size(self.storage_limit_bytes),
+            "only runtime": limit(self.runtime != 0, self.runtime().to_string()),
             "max sandboxes": limit(quota.sandboxes > 0, quota.sandboxes.to_string()),
             "max cpus": limit(quota.cpus > 0.0, quota.cpus.to_string()),
             "max memory": limit(quota.memory_bytes > 0, size(quota.memory_bytes)),
@@ -103,8 +104,17 @@ impl Resource for Preview {
 impl Resource for Host {
     const MESSAGE: &str = "scheduler.v1.Host";
     const LIST: &str = "scheduler.v1.ListHostsResponse";
-    const COLUMNS: &[&str] =
-        &["name", "state", "address", "cpus", "memory", "labels", "placement", "sandboxes"];
+    const COLUMNS: &[&str] = &[
+        "name",
+        "state",
+        "address",
+        "cpus",
+        "memory",
+        "labels",
+        "placement",
+        "sandboxes",
+        "runtimes",
+    ];
 
     fn fields(&self) -> Fields {
         let placement = match (self.draining, self.cordoned) {
@@ -121,6 +131,7 @@ impl Resource for Host {
             "cpus": self.cpus,
             "memory": size(self.memory_bytes),
             "runtime": self.runtime_version,
+            "runtimes": Vec::from_iter(self.engines.iter().map(|it| it.to_string())).join(", "),
             "mount drivers": Vec::from_iter(self.mount_drivers().map(|it| it.to_string())).join(","),
         }
     }

@@ -30,7 +30,7 @@ use crate::{
     opening::Sniffer,
     refusal::Refusal,
     sandbox::Sandbox,
-    share::{HTTP2_CONNECTIONS, PATIENCE},
+    share::{COURTESY, HTTP2_CONNECTIONS, PATIENCE},
     socket::Socket,
     terms::Terms,
     wire::{Reader, Wire},
@@ -38,8 +38,6 @@ use crate::{
 
 /// How long the sandbox has to speak first, before the server is given the chance.
 const FIRST_WORD: Duration = Duration::from_millis(30);
-/// How long a refused connection is given to make a request, and any to read our last words.
-const COURTESY: Duration = Duration::from_secs(3);
 
 pub async fn serve(sandbox: &Sandbox, guest: Socket, to: SocketAddrV4) {
     let host = sandbox.names.behind(*to.ip(), &sandbox.terms());

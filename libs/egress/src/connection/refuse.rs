@@ -34,7 +34,9 @@ impl<'a> Connection<'a> {
                     answer(guest, Some(*request), &refusal, &entry).await
                 }
                 Greeting::BadRequest(guest, _) => answer(guest, None, &refusal, &entry).await,
-                Greeting::Http2(guest) => http2::refuse_all(guest, &refusal, &entry).await,
+                Greeting::Http2(guest) => {
+                    http2::refuse_all(&self.sandbox.share, guest, &refusal, &entry).await
+                }
                 Greeting::Other(..) | Greeting::Malformed(_) => {
                     Err(ErrorKind::ConnectionRefused.into())
                 }
@@ -65,7 +67,7 @@ impl<'a> Connection<'a> {
         config.alpn_protocols.extend(chosen.map(Vec::from));
         let mut guest = self.accept(hello, config).await?;
         if chosen == Some(H2) {
-            return http2::refuse_all(guest, refusal, entry).await;
+            return http2::refuse_all(&self.sandbox.share, guest, refusal, entry).await;
         }
         let request = http1::read_request(&mut guest.reader).await?.ok();
         answer(guest, request, refusal, entry).await

@@ -168,6 +168,27 @@ fn without_tls_there_is_no_credential_and_without_a_server_a_reason() {
 }
 
 #[test]
+fn a_refused_upload_ends_with_its_answer_and_no_reset() {
+    sealed(async |world| {
+        let (guest, server) = (Guest::injected(world).await, world.server(443, "h2").await);
+        let relayed = Ends::opened(&guest, &server).await;
+        let closed = guest.connect("api.test", 81).await;
+        let closed = Ends::of(closed, std::future::pending::<tokio::net::TcpStream>()).await;
+        for mut ends in [relayed, closed] {
+            let (answer, mut upload) = ends.send("POST", "https://other.test/").await;
+            // More than a window, so each part waits for the proxy to have read another.
+            for _ in 0..128 {
+                upload.reserve_capacity(16 << 10);
+                let granted = poll_fn(|cx| upload.poll_capacity(cx)).await;
+                upload.send_data(vec![0; granted.unwrap().unwrap()].into(), false).unwrap();
+            }
+            upload.send_data(Bytes::new(), true).unwrap();
+            assert_eq!(answer.await.unwrap().status(), 403);
+        }
+    });
+}
+
+#[test]
 fn a_burst_of_small_messages_waits_for_a_slow_reader() {
     sealed(async |world| {
         let (guest, server) = (Guest::injected(world).await, world.server(443, "h2").await);

@@ -6,7 +6,6 @@ mod s3files;
 mod s3fs;
 
 use std::{
-    env,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -92,16 +91,13 @@ pub struct Programs {
 impl Programs {
     /// Looks in `PATH` for the drivers that are `wanted`, and recent enough. That of S3 Files is never looked for.
     pub fn find(helper: PathBuf, wanted: &[MountDriver], s3files: Option<PathBuf>) -> Self {
-        let path = env::var_os("PATH").unwrap_or_default();
         let has_fuse = Path::new("/dev/fuse").exists();
         let locate = |&kind: &MountDriver| {
             let program = match kind {
                 MountDriver::S3files => s3files.clone(),
                 _ if !has_fuse => None,
                 MountDriver::Pin => Some(helper.clone()),
-                _ => env::split_paths(&path)
-                    .map(|at| at.join(kind.to_string()))
-                    .find(|it| is_recent(kind, it)),
+                _ => which::which_all(kind.to_string()).ok()?.find(|it| is_recent(kind, it)),
             };
             Some((kind, std::path::absolute(program?).ok()?))
         };

@@ -1,6 +1,7 @@
 //! Against real btrfs, so they need root.
 
 mod changes;
+mod headroom;
 mod ledger;
 mod room;
 

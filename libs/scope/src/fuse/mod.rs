@@ -146,9 +146,12 @@ impl Filesystem for Fuse {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        let new = New::File(Mode::from_raw_mode(mode));
         let made = match FileType::from_raw_mode(mode) {
-            FileType::RegularFile => self.0.make(self.inode(parent), name.as_bytes(), new),
+            kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket) => self.0.make(
+                self.inode(parent),
+                name.as_bytes(),
+                New::Node(kind, Mode::from_raw_mode(mode)),
+            ),
             _ => Err(Errno::PERM),
         };
         self.entry(reply, made);

@@ -1,12 +1,14 @@
 //! A file's size, mode, owner, times and extended attributes.
 
+use std::fs::File;
+
 use rustix::{
-    fs::{self, AtFlags, Gid, Mode, Stat, Timestamps, Uid, XattrFlags},
+    fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Stat, Timestamps, Uid, XattrFlags},
     io::Errno,
 };
 
 use super::View;
-use crate::Outcome;
+use crate::{Outcome, PROTECTED};
 
 /// Those that are to change.
 pub struct Attributes {
@@ -36,10 +38,21 @@ impl View {
         if new.owner.is_some() || new.group.is_some() {
             fs::chownat(&file, "", new.owner, new.group, AtFlags::EMPTY_PATH)?;
         }
-        new.mode.map(|mode| fs::fchmod(&file, mode)).transpose().map_err(only_located)?;
+        new.mode.map(|mode| self.change_mode(inode, &file, mode)).transpose()?;
         new.size.map(|size| fs::ftruncate(&file, size)).transpose()?;
         new.times.map(|times| fs::utimensat(&file, "", &times, AtFlags::EMPTY_PATH)).transpose()?;
         fs::fstat(file)
+    }
+
+    /// The kernel has the inode locked, so nothing takes its name meanwhile.
+    fn change_mode(&self, inode: u64, file: &File, mode: Mode) -> Outcome<()> {
+        if !matches!(self.nodes().get(inode)?.kind, FileType::Fifo | FileType::Socket) {
+            return fs::fchmod(file, mode).map_err(only_located);
+        }
+        let path = self.path(inode)?;
+        let (directory, name) =
+            path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1));
+        fs::chmodat(self.tree.open(directory, OFlags::PATH)?, name, mode, AtFlags::empty())
     }
 
     /// Reads a value, or with no `name` the list of names. An empty `buffer` asks for the size.
@@ -50,6 +63,9 @@ impl View {
         buffer: &mut [u8],
     ) -> Outcome<usize> {
         let guard = self.guard();
+        if name == Some(PROTECTED.as_bytes()) {
+            return self.judge(&guard, inode, |_, bar| bar.map(|_| 0).ok_or(Errno::NODATA));
+        }
         self.may_read(&guard, inode)?;
         let file = self.file(&guard, inode)?;
         match name {

@@ -85,15 +85,8 @@ impl View {
         })?;
         let file = self.file(&guard, inode)?;
         drop(guard);
-        let (mut data, mut filled) = (vec![0; size], 0);
-        // The kernel takes a short read for the end of the file.
-        while filled < size {
-            match io::pread(&file, &mut data[filled..], offset + filled as u64)? {
-                0 => break,
-                count => filled += count,
-            }
-        }
-        data.truncate(filled);
+        let mut data = Vec::new();
+        berth_sys::read::append_at(file, offset, size, &mut data)?;
         Ok(data)
     }
 

@@ -17,7 +17,7 @@ use crate::{
 
 pub enum New<'a> {
     Directory(Mode),
-    File(Mode),
+    Node(FileType, Mode),
     Symlink(&'a [u8]),
 }
 
@@ -88,7 +88,7 @@ impl View {
         self.unless(bar, "create", path)?;
         match new {
             New::Directory(mode) => fs::mkdirat(directory, name, mode),
-            New::File(mode) => fs::mknodat(directory, name, FileType::RegularFile, mode, 0),
+            New::Node(kind, mode) => fs::mknodat(directory, name, kind, mode, 0),
             New::Symlink(target) => fs::symlinkat(target, directory, name),
         }?;
         let stat = place.stat()?;

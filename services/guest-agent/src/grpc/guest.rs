@@ -16,36 +16,35 @@ use super::{Agent, Reply, reply};
 use crate::{
     files::WORKSPACE,
     mounts,
+    sandbox::Unbooted,
     task::{blocking, lock, uninterrupted},
 };
 
 #[tonic::async_trait]
 impl GuestService for Agent {
     async fn boot(&self, request: Request<BootRequest>) -> Reply<()> {
-        let BootRequest { hostname, machine } = request.into_inner();
         // It blocks the one thread, which has nothing else to serve yet.
-        if let Some(spare) = lock(&self.spare).take() {
-            let booted = spare.and_then(|spare| spare.boot(&hostname, machine.unwrap_or_default()));
+        if let Some(unbooted) = lock(&self.unbooted).take() {
+            let booted = unbooted.boot(request.into_inner());
             let booted = booted.map(Arc::new).map_err(|error| Reason::StartFailed.because(error));
             let _ = self.booted.set(booted);
         }
         reply(self.sandbox().map(drop))
     }
 
-    async fn hold(&self, _: Request<HoldRequest>) -> Reply<()> {
+    async fn hold(&self, request: Request<HoldRequest>) -> Reply<()> {
         let sandbox = self.sandbox()?;
-        reply(uninterrupted(async move { sandbox.hold().await }).await)
+        reply(uninterrupted(async move { sandbox.hold(request.get_ref().files_only).await }).await)
     }
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Reply<()> {
-        let ReleaseRequest { hostname, revived } = request.into_inner();
         let sandbox = self.sandbox()?;
-        reply(uninterrupted(async move { sandbox.release(&hostname, revived).await }).await)
+        reply(uninterrupted(async move { sandbox.release(request.into_inner()).await }).await)
     }
 
     async fn get_activity(&self, _: Request<GetActivityRequest>) -> Reply<Activity> {
         // A host asks this of a guest that it keeps in stock, and so has time to spare.
-        if let Some(Ok(spare)) = &*lock(&self.spare) {
+        if let Some(Unbooted::Spare(Ok(spare))) = &*lock(&self.unbooted) {
             spare.rehearse();
         }
         let sandbox = self.sandbox()?;

@@ -7,7 +7,6 @@ mod process;
 
 use std::{
     convert::Infallible,
-    io,
     sync::{Arc, Mutex, OnceLock},
 };
 
@@ -22,7 +21,7 @@ use tonic::{Response, Status, transport::Server};
 
 use crate::{
     port::Ports,
-    sandbox::{Sandbox, Spare},
+    sandbox::{Sandbox, Unbooted},
     transport::Connection,
 };
 
@@ -30,14 +29,14 @@ type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub struct Agent {
-    /// Taken by the boot, which is also the first chance to report that it could not be made.
-    spare: Mutex<Option<io::Result<Spare>>>,
+    /// Taken by the boot.
+    unbooted: Mutex<Option<Unbooted>>,
     booted: OnceLock<Result<Arc<Sandbox>, Fault>>,
 }
 
 impl Agent {
-    pub fn new(spare: io::Result<Spare>) -> Self {
-        Self { spare: Mutex::new(Some(spare)), booted: OnceLock::new() }
+    pub fn new(unbooted: Unbooted) -> Self {
+        Self { unbooted: Mutex::new(Some(unbooted)), booted: OnceLock::new() }
     }
 
     fn sandbox(&self) -> Result<Arc<Sandbox>, Fault> {

@@ -5,6 +5,7 @@ mod clock;
 mod environment;
 mod input;
 mod launch;
+mod oom;
 mod reaper;
 mod record;
 mod sockets;
@@ -17,7 +18,9 @@ pub use self::{
     cgroups::Cgroups,
     environment::{Environment, Variables},
     launch::Launcher,
+    oom::count_oom_kills,
     reaper::Reaper,
     record::Process,
+    sockets::reset_outside_connections,
     table::{Held, Processes},
 };

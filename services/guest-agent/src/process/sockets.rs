@@ -3,7 +3,10 @@
 
 use std::{collections::HashSet, fs, net::Ipv4Addr};
 
-use rustix::process::Pid;
+use rustix::{
+    net::connect_unspec,
+    process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
+};
 
 use super::cgroups::Tree;
 
@@ -15,6 +18,36 @@ fn table(name: &str) -> String {
 /// Whether any process has a connection to the outside.
 pub fn reach_outside() -> bool {
     ["tcp", "tcp6"].into_iter().any(|name| table(name).lines().any(leads_outside))
+}
+
+/// Their other ends are gone once a guest has been revived, and a reader would wait for ever.
+pub fn reset_outside_connections() {
+    let tables = table("tcp") + &table("tcp6");
+    let rows = Vec::from_iter(tables.lines().filter(|row| leads_outside(row))).join("\n");
+    let mut left: HashSet<_> = inodes(&rows, "01", 9).collect();
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    for pid in
+        processes.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+    {
+        if left.is_empty() {
+            return;
+        }
+        for (number, _) in sockets_of(pid).filter(|(_, inode)| left.remove(inode)) {
+            let process = pidfd_open(pid, PidfdFlags::empty());
+            let _ = process
+                .and_then(|it| pidfd_getfd(it, number, PidfdGetfdFlags::empty()))
+                .and_then(connect_unspec);
+        }
+    }
+}
+
+/// Each by its descriptor and its inode.
+fn sockets_of(process: Pid) -> impl Iterator<Item = (i32, u64)> {
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid()));
+    descriptors.into_iter().flatten().map_while(Result::ok).filter_map(|descriptor| {
+        let inode = socket_inode(fs::read_link(descriptor.path()).ok()?.to_str()?)?;
+        Some((descriptor.file_name().to_str()?.parse().ok()?, inode))
+    })
 }
 
 fn leads_outside(row: &str) -> bool {
@@ -51,11 +84,7 @@ impl Listeners {
     }
 
     fn any_of(&self, process: Pid) -> bool {
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid()));
-        descriptors.into_iter().flatten().map_while(Result::ok).any(|descriptor| {
-            let target = fs::read_link(descriptor.path()).unwrap_or_default();
-            target.to_str().and_then(socket_inode).is_some_and(|inode| self.0.contains(&inode))
-        })
+        sockets_of(process).any(|(_, inode)| self.0.contains(&inode))
     }
 }
 

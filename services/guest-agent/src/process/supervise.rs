@@ -19,7 +19,7 @@ use rustix::{
 };
 use tokio::{sync::oneshot, task::yield_now};
 
-use super::{clock::Clock, record::Process};
+use super::{clock::Clock, oom, record::Process};
 use crate::{output::Log, source::Receiver};
 
 /// How long a command that is not detached runs with nobody attached.
@@ -37,7 +37,7 @@ pub async fn supervise(
     clock: Clock,
     revivals: u64,
 ) {
-    let log = &process.log;
+    let (log, oom_kills) = (&process.log, oom::kills());
     let pumps = join_all(outputs.iter().map(|(stream, end)| pump(*stream, end, log)));
     let limits = enforce(&process, timeout, &clock, revivals);
     let status = tokio::select! {
@@ -56,6 +56,11 @@ pub async fn supervise(
     if let Some(input) = &process.input {
         input.close();
     }
+    // A shell gives the code of the child that was killed.
+    let killed = status.terminating_signal().or(status.exit_status().map(|code| code - 128))
+        == Some(Signal::KILL.as_raw());
+    let verdict =
+        verdict.or_else(|| (killed && oom::kills() > oom_kills).then_some(Cause::OutOfMemory));
     let _ = process.exit.set(exit(status.exit_status(), status.terminating_signal(), verdict));
     log.close();
     drop(process);

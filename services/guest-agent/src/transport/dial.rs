@@ -1,14 +1,21 @@
-//! How often the guest dials a host that is not listening.
+//! How the guest gets a socket to its host, and how often it dials one that is not listening.
 
-use std::{io, os::unix::net::UnixStream, path::Path, sync::Arc, time::Duration};
+use std::{
+    io,
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
+use rustix::net::{SocketFlags, accept_with};
 use tokio::{
-    io::AsyncReadExt,
+    io::{AsyncReadExt, Interest},
     time::{Instant, sleep},
 };
 
 use super::Greeting;
-use crate::source::Socket;
+use crate::source::{Receiver, Socket};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -18,10 +25,50 @@ const LONGEST_HELD_PAUSE: Duration = Duration::from_millis(20);
 /// Two attempts this far apart had a save or a restore between them.
 const JUMP: Duration = Duration::from_millis(50);
 
-pub async fn connect(path: &Path) -> Socket {
+pub enum Line {
+    /// gVisor cannot save a socket that listens for the host, so there the guest dials this path.
+    Dialled(PathBuf),
+    Vsock(Receiver),
+}
+
+impl Line {
+    pub fn listening(listener: OwnedFd) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&listener, true)?;
+        Receiver::new(listener).map(Self::Vsock)
+    }
+
+    async fn attempt(&self) -> io::Result<Socket> {
+        let listener = match self {
+            // gVisor connects to a host's socket at once or not at all, so there is nothing to wait for.
+            Self::Dialled(path) => return Socket::new(UnixStream::connect(path)?),
+            Self::Vsock(listener) => listener,
+        };
+        let accepted = loop {
+            listener.readable().await?;
+            match listener.try_io(|| Ok(accept_with(listener, SocketFlags::CLOEXEC)?)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                accepted => break accepted?,
+            }
+        };
+        // A save resets a socket with an error alone, which wakes no reader.
+        let watched = Receiver::new(accepted.try_clone()?)?;
+        let (ours, bridged) = UnixStream::pair()?;
+        let (mut bridged, mut vsock) = (Socket::new(bridged)?, Socket::new(accepted.into())?);
+        // It ends with either of its sockets.
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = berth_vsock::bridge(&mut *bridged, &mut *vsock) => {}
+                _ = watched.ready(Interest::ERROR) => {}
+            }
+        });
+        Socket::new(ours)
+    }
+}
+
+pub async fn connect(line: &Line) -> Socket {
     let mut pause = FIRST_PAUSE;
     loop {
-        if let Ok(socket) = attempt(path) {
+        if let Ok(socket) = line.attempt().await {
             return socket;
         }
         sleep(pause).await;
@@ -30,21 +77,16 @@ pub async fn connect(path: &Path) -> Socket {
 }
 
 /// For a guest that is held, and so has a caller waiting for it. Returns once the host has spoken.
-pub async fn reconnect(path: Arc<Path>) -> Greeting {
+pub async fn reconnect(line: Arc<Line>) -> Greeting {
     let mut pace = Pace::new(Instant::now());
     loop {
-        if let Ok(mut socket) = attempt(&path)
+        if let Ok(mut socket) = line.attempt().await
             && let Ok(first) = socket.read_u8().await
         {
             return (socket, first);
         }
         sleep(pace.pause(Instant::now())).await;
     }
-}
-
-/// gVisor connects to a host's socket at once or not at all, so there is nothing to wait for.
-fn attempt(path: &Path) -> io::Result<Socket> {
-    Socket::new(UnixStream::connect(path)?)
 }
 
 struct Pace {

@@ -1,4 +1,4 @@
-//! The connection to the host. The guest dials and then serves, so that it listens on nothing.
+//! The connection to the host. The guest serves, whichever end dials: see [`Line`].
 //!
 //! At most one socket is open, and a dead one is closed before the next is dialled. A socket to the
 //! host cannot be saved, so while the sandbox is held a connection outlives its socket: see `Hold`
@@ -9,7 +9,6 @@ mod dial;
 use std::{
     convert::Infallible,
     io::{self, ErrorKind, IoSlice},
-    path::Path,
     pin::Pin,
     sync::{
         Arc,
@@ -28,6 +27,7 @@ use tokio::{
 };
 use tonic::transport::server::Connected;
 
+pub use self::dial::Line;
 use crate::source::Socket;
 
 /// The directory that holds the host's socket. The agent stays in it, so that it still finds the
@@ -52,28 +52,28 @@ impl Tether {
 /// A socket, and the byte that has been read from it.
 type Greeting = (Socket, u8);
 
-/// Yields a connection to `path`, and another whenever the last is over.
+/// Yields a connection on `line`, and another whenever the last is over.
 pub fn connections(
-    path: &Path,
+    line: Line,
     tether: Tether,
 ) -> impl Stream<Item = Result<Connection, Infallible>> + use<> {
-    let path = Arc::<Path>::from(path);
+    let line = Arc::new(line);
     stream::unfold(None, move |last: Option<(oneshot::Receiver<Greeting>, Instant)>| {
-        let (path, tether) = (path.clone(), tether.clone());
+        let (line, tether) = (line.clone(), tether.clone());
         async move {
             let (socket, unread) = match last {
-                None => (dial::connect(&path).await, None),
+                None => (dial::connect(&line).await, None),
                 Some((successor, since)) => match successor.await {
                     Ok((socket, first)) => (socket, Some(first)),
                     Err(_) => {
                         sleep(SHORTEST_LIFE.saturating_sub(since.elapsed())).await;
-                        (dial::connect(&path).await, None)
+                        (dial::connect(&line).await, None)
                     }
                 },
             };
             let (sender, successor) = oneshot::channel();
             let link = Link::Open(socket);
-            let connection = Connection { link, unread, path, tether, successor: Some(sender) };
+            let connection = Connection { link, unread, line, tether, successor: Some(sender) };
             Some((Ok(connection), Some((successor, Instant::now()))))
         }
     })
@@ -84,7 +84,7 @@ pub struct Connection {
     link: Link,
     /// Its first byte, if that was read to tell it from the last connection.
     unread: Option<u8>,
-    path: Arc<Path>,
+    line: Arc<Line>,
     tether: Tether,
     /// Takes a socket that turns out to begin the next connection.
     successor: Option<oneshot::Sender<Greeting>>,
@@ -145,7 +145,7 @@ impl AsyncRead for Connection {
             ready!(socket.poll_read_ready(cx))?;
             match socket.try_read_buf(buffer) {
                 // This closes the socket, which the host is waiting for.
-                Ok(0) => self.link = Link::Dialling(dial::reconnect(self.path.clone()).boxed()),
+                Ok(0) => self.link = Link::Dialling(dial::reconnect(self.line.clone()).boxed()),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 read => return Poll::Ready(read.map(drop)),
             }

@@ -20,7 +20,8 @@ struct Rig {
 impl Rig {
     async fn connected() -> (Self, UnixStream, Connection) {
         let (directory, tether) = (tempfile::tempdir().unwrap(), Tether::default());
-        let connections = connections(&directory.path().join(SOCKET), tether.clone()).boxed();
+        let connections =
+            connections(Line::Dialled(directory.path().join(SOCKET)), tether.clone()).boxed();
         let mut rig = Self { directory, tether, connections };
         let (host, guest) = join!(accept(rig.path()), rig.next());
         (rig, host, guest)

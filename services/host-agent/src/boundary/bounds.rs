@@ -2,19 +2,26 @@
 //! filter. A first scope, and clearing the guest's caches, wait for the volume's lock, since they may
 //! replace the run. The guest's contract shows a grant once all that is done.
 
-use std::{io, mem, sync::Arc};
+use std::{io, mem, sync::Arc, time::Duration};
 
 use berth_api::{Reason, mesh::v1::Grant, policy::v1::Scope, scheduler::v1::ending::Cause};
 use berth_egress::Admission;
-use berth_gvisor::Instance;
+use berth_runtime::Instance;
 use berth_scope::{Filter, Stale};
-use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::{
+    sync::{Mutex, MutexGuard, watch},
+    time::sleep,
+};
 
 use crate::{
     error::Result,
+    files::Unwritten,
     host::Host,
     sandbox::{Identity, Launch, Run, contract},
 };
+
+/// How long a new scope waits for a microVM to hand over what it has written to mapped files.
+const TIME_TO_WRITE_OUT: Duration = Duration::from_secs(2);
 
 pub struct Bounds {
     /// With the latest grant. `None` for a run of a release that did not record it.
@@ -184,13 +191,17 @@ impl Host {
             let settle = async {
                 while next_launch(&run, &mut launches).await {
                     if let Err(error) = host.settle(&run).await {
-                        tracing::error!(sandbox = %run.identity.sandbox, %error, "cannot apply a policy");
+                        let sandbox = run.identity.sandbox;
+                        tracing::error!(%sandbox, %error, "cannot apply a policy");
                     }
                 }
             };
             // A failure here is met again there.
             let filter = async {
                 while next_launch(&run, &mut early).await {
+                    if host.caches_writes(&run) && run.bounds.scope_owed().is_some() {
+                        sleep(TIME_TO_WRITE_OUT).await;
+                    }
                     host.tell_filter(&run).await.ok();
                 }
             };
@@ -224,6 +235,9 @@ impl Host {
         };
         // Otherwise a change back to the old scope would seem to be in force already.
         run.bounds.scope.send_replace(None);
+        if self.caches_writes(run) && Filter::find(&run.instance.directory)?.is_some() {
+            self.write_out(run, Unwritten::IsLeftOut).await?;
+        }
         let stale = self.tell_filter(run).await?.map(|mut told| mem::take(&mut told.stale));
         self.rescope(run, &scope, stale).await?;
         // What the old scope refused is not left in a filter that nobody asks any more.
@@ -254,7 +268,7 @@ impl Host {
         let Some(launch) = run.launch().filter(|it| in_force && it.has_grant()) else {
             return Ok(());
         };
-        let directory = contract::directory(&run.instance);
+        let directory = run.instance.contract();
         let show = move |host: &Host| {
             Ok(contract::update(&directory, &launch, &host.boundary.public_roots)?)
         };

@@ -1,8 +1,8 @@
 //! Saved memory runs on in the guest agent that it was saved with, so the two travel together.
 
 use berth_api::{Reason, mesh::v1::Stored};
-use berth_gvisor::AGENT;
 use berth_pool::Tree;
+use berth_runtime::AGENT;
 use berth_tree::Root;
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -25,15 +25,15 @@ impl Host {
         {
             return Ok(same.guest_agent.clone());
         }
-        match self.agent_of(memory).filter(|digest| self.gvisor.has_guest_agent(digest)) {
-            Some(digest) => sender.send(self.gvisor.skeleton(&digest), None, true).await,
+        match self.agent_of(memory).filter(|digest| self.agents.has(digest)) {
+            Some(digest) => sender.send(self.agents.directory(&digest), None, true).await,
             None => Ok(Bytes::new()),
         }
     }
 
     /// Installs the agent that `memory` ran, if this host lacks it.
     pub(super) async fn fetch_agent(&self, from: &Located, memory: Tree) -> Result<()> {
-        let lacking = self.agent_of(memory).filter(|digest| !self.gvisor.has_guest_agent(digest));
+        let lacking = self.agent_of(memory).filter(|digest| !self.agents.has(digest));
         let Some(digest) = lacking.filter(|_| !from.stored.guest_agent.is_empty()) else {
             return Ok(());
         };
@@ -41,7 +41,7 @@ impl Host {
         let file = from.archive.lookup(&root, AGENT.as_bytes()).await?;
         let pieces = from.archive.read(&file, 0..file.size.min(LARGEST_AGENT));
         let program = pieces.map_ok(Vec::from).try_concat().await?;
-        self.blocking(move |host| match host.gvisor.add_guest_agent(&digest, &program)? {
+        self.blocking(move |host| match host.agents.add(&digest, &program)? {
             true => Ok(()),
             false => Err(Reason::DataDamaged
                 .because("the stored guest agent is not the one that the memory ran")

@@ -8,7 +8,7 @@ use berth_service::step;
 
 use crate::{
     error::Result,
-    files::{Capture, SNAPSHOT_AREAS},
+    files::{Capture, SNAPSHOT_AREAS, Unwritten},
     host::Host,
     memory::image,
 };
@@ -18,23 +18,30 @@ impl Host {
     pub async fn ensure_point(&self, what: Capture) -> Result<(Option<SavedMemory>, u64)> {
         let Capture { tenant, snapshot, volume, sandbox } = what;
         let lock = self.fences.lock(volume).await;
-        self.blocking(move |host| {
-            let memory = Area::SavedMemory.tree(tenant, snapshot);
+        let memory = Area::SavedMemory.tree(tenant, snapshot);
+        let survey = self.blocking(move |host| {
             let at_rest = sandbox.filter(|_| host.runs.on_volume(volume).is_none());
             // Memory that is missing or damaged is left out, so that the files still get there.
             let paused = at_rest
                 .map(|sandbox| Area::Paused.tree(tenant, sandbox))
                 .filter(|&paused| image::read(&host.pool.path(paused)).is_ok());
-
             let wanted = what.saved().chain(paused.map(|_| memory));
             let found = wanted.map(|tree| host.pool.exists(tree)).collect::<Result<Vec<_>, _>>()?;
-            if found.contains(&false) {
-                for area in SNAPSHOT_AREAS {
-                    host.discard(area.tree(tenant, snapshot))?;
-                }
-                let frozen = host.freeze_writer(volume, &lock)?;
-                host.save_files(what)?;
-                drop(frozen);
+            let lacking = found.contains(&false);
+            if lacking {
+                SNAPSHOT_AREAS
+                    .iter()
+                    .try_for_each(|area| host.discard(area.tree(tenant, snapshot)))?;
+            }
+            Ok((lacking, paused))
+        });
+        let (lacking, paused) = survey.await?;
+        if lacking {
+            self.at_rest(volume, &lock, Unwritten::IsLeftOut, move |host| host.save_files(what))
+                .await?;
+        }
+        self.blocking(move |host| {
+            if lacking {
                 step("point.files")?;
                 paused.map(|paused| host.create(memory, Some(paused), None)).transpose()?;
             }

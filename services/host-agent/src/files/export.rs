@@ -13,7 +13,7 @@ use futures::{Stream, StreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::Owner;
+use super::{Owner, Unwritten};
 use crate::{error::Result, host::Host};
 
 const CHUNKS_AHEAD: usize = 4;
@@ -33,11 +33,9 @@ impl Host {
         let copy = match owner {
             Owner::Volume(uid) => {
                 let lock = self.fences.lock(uid).await;
-                self.blocking(move |host| {
-                    let _frozen = host.freeze_writer(uid, &lock)?;
-                    host.stage(tenant, Some(host.require(Area::Volumes.tree(tenant, uid))?), None)
-                })
-                .await?
+                let volume = Area::Volumes.tree(tenant, uid);
+                let copy = move |host: &Host| host.stage(tenant, Some(host.require(volume)?), None);
+                self.at_rest(uid, &lock, Unwritten::Fails, copy).await?
             }
             Owner::Snapshot(uid) => {
                 let saved = Area::SavedVolumes.tree(tenant, uid);

@@ -1,7 +1,10 @@
 //! Operations on the pool. A crash leaves only staged trees, which the next start removes.
 
 mod export;
+mod headroom;
 mod image;
+mod rest;
+mod root;
 mod snapshot;
 mod volume;
 
@@ -12,7 +15,7 @@ use berth_pool::{Area, Tree};
 use berth_service::uid::{ImageUid, SnapshotUid, TenantUid, VolumeUid};
 use uuid::Uuid;
 
-pub use self::snapshot::Capture;
+pub use self::{rest::Unwritten, snapshot::Capture};
 use crate::{
     error::{Error, Result},
     host::Host,
@@ -86,6 +89,9 @@ impl Host {
     }
 
     pub fn discard(&self, tree: Tree) -> Result<()> {
+        if tree.area == Area::Images {
+            self.discard(Tree { area: Area::Disks, ..tree })?;
+        }
         if self.pool.remove(tree)? {
             self.removed.notify_one();
         }
@@ -133,7 +139,7 @@ impl Host {
 
 pub fn kind(tree: Tree) -> Kind {
     match tree.area {
-        Area::Images => Kind::Image,
+        Area::Images | Area::Disks => Kind::Image,
         Area::Volumes | Area::Staging => Kind::Volume,
         Area::Roots | Area::Scratch | Area::Paused => Kind::Sandbox,
         Area::SavedVolumes | Area::SavedRoots | Area::SavedMemory => Kind::Snapshot,

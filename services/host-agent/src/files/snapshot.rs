@@ -3,11 +3,11 @@
 
 use std::thread;
 
-use berth_gvisor::Frozen;
 use berth_pool::{Area, Tree};
 use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid, VolumeUid};
 
-use crate::{error::Result, fence::VolumeLock, host::Host, scope::with_filter};
+use super::Unwritten;
+use crate::{error::Result, host::Host};
 
 /// What a snapshot is taken of.
 #[derive(Clone, Copy)]
@@ -37,16 +37,15 @@ impl Capture {
 impl Host {
     pub async fn ensure_snapshot(&self, what: Capture) -> Result<()> {
         let lock = self.fences.lock(what.volume).await;
-        self.blocking(move |host| {
+        let capture = move |host: &Host| {
             let found = what.saved().map(|tree| host.pool.exists(tree));
             let found = found.collect::<Result<Vec<_>, _>>()?;
             if found.contains(&true) && found.contains(&false) {
                 what.saved().try_for_each(|tree| host.discard(tree))?;
             }
-            let _frozen = host.freeze_writer(what.volume, &lock)?;
             host.save_files(what)
-        })
-        .await
+        };
+        self.at_rest(what.volume, &lock, Unwritten::Fails, capture).await
     }
 
     /// Nothing may write the sources meanwhile.
@@ -60,16 +59,5 @@ impl Host {
             workspace.map(save).transpose()?;
             root.map_or(Ok(()), |thread| thread.join().expect("saving does not panic"))
         })
-    }
-
-    /// btrfs flushes a tree and then snapshots it. A writer that ran in between would have some of
-    /// its later changes captured without its earlier ones.
-    pub fn freeze_writer(&self, volume: VolumeUid, _lock: &VolumeLock) -> Result<Option<Frozen>> {
-        let Some(run) = self.runs.on_volume(volume) else { return Ok(None) };
-        let frozen = run.instance.freeze()?;
-        match with_filter(&run.instance, |filter| filter.flush()) {
-            Err(error) if !run.has_ended() => Err(error.into()),
-            _ => Ok(Some(frozen)),
-        }
     }
 }

@@ -1,25 +1,25 @@
-//! The connection to a guest agent. The guest dials, since a socket that it listened on could not
-//! be part of a memory snapshot; the host is still the client. After either side restarts or drops
-//! the connection, the guest dials again.
+//! The connection to a guest agent. The host is the client, whichever end dials. After either side
+//! restarts or drops the connection, there is another.
 
+mod door;
 mod wire;
 
 use std::{
-    fs, io,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    io,
     sync::{Arc, Mutex, Weak},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
-use berth_api::guest::v1::guest_service_client::GuestServiceClient;
-use berth_gvisor::HOST_SOCKET;
-use berth_sys::socket::ShortPath;
+use berth_api::guest::v1::{Present, guest_service_client::GuestServiceClient};
+use berth_runtime::Line;
 use hyper_util::rt::TokioIo;
-use tokio::{net::UnixListener, sync::watch, time::timeout};
+use tokio::{sync::watch, time::timeout};
 use tonic::transport::{Channel, Uri};
 
-use self::wire::{Link, Wire};
+use self::{
+    door::Door,
+    wire::{Link, Wire},
+};
 
 const DIAL_WAIT: Duration = Duration::from_secs(20);
 const HEADER_BYTES: u32 = 64 << 10;
@@ -27,25 +27,25 @@ const POISON: &str = "nothing panics with the lock";
 
 pub struct Guest {
     pub channel: Channel,
-    contract: PathBuf,
+    line: Line,
     /// `None` while the guest must have no socket.
-    listener: watch::Sender<Option<Arc<UnixListener>>>,
+    door: watch::Sender<Option<Arc<Door>>>,
     /// That of the latest connection.
     wire: Arc<Mutex<Weak<Wire>>>,
 }
 
 impl Guest {
-    /// Listens in a sandbox's contract directory, and connects when first used.
-    pub fn listen(contract: &Path) -> io::Result<Self> {
-        let (listener, listeners) = watch::channel(Some(bind(contract)?));
+    /// Connects when first used.
+    pub fn open(line: Line) -> io::Result<Self> {
+        let (door, doors) = watch::channel(Some(Door::open(&line)?));
         let wire = Arc::<Mutex<Weak<Wire>>>::default();
         let latest = wire.clone();
         let accept = tower::service_fn(move |_: Uri| {
-            let (mut listeners, latest) = (listeners.clone(), latest.clone());
+            let (mut doors, latest) = (doors.clone(), latest.clone());
             async move {
-                let open = listeners.wait_for(Option::is_some).await.map(|open| open.clone());
-                let listener = open.ok().flatten().ok_or(io::ErrorKind::NotConnected)?;
-                let wire = Wire::new(listener.accept().await?.0);
+                let open = doors.wait_for(Option::is_some).await.map(|open| open.clone());
+                let door = open.ok().flatten().ok_or(io::ErrorKind::NotConnected)?;
+                let wire = Wire::new(door.socket().await?);
                 *latest.lock().expect(POISON) = Arc::downgrade(&wire);
                 io::Result::Ok(TokioIo::new(Link(wire)))
             }
@@ -55,7 +55,7 @@ impl Guest {
             .initial_connection_window_size(berth_api::limits::TENANT_WINDOW)
             .http2_max_header_list_size(HEADER_BYTES)
             .connect_with_connector_lazy(accept);
-        Ok(Self { channel, contract: contract.into(), listener, wire })
+        Ok(Self { channel, line, door, wire })
     }
 
     pub fn agent(&self) -> GuestServiceClient<Channel> {
@@ -64,9 +64,8 @@ impl Guest {
 
     /// Has a guest that is held close its socket. Calls stall until [`Self::rejoin`].
     pub async fn part(&self) -> io::Result<()> {
-        self.listener.send_replace(None);
-        // Closing it is not enough: a program that this process is starting may have it open too.
-        fs::remove_file(self.contract.join(HOST_SOCKET))?;
+        self.door.send_replace(None);
+        Door::shut(&self.line)?;
         match self.wire() {
             Some(wire) => timeout(DIAL_WAIT, wire.part()).await?,
             None => Ok(()),
@@ -75,15 +74,15 @@ impl Guest {
 
     /// Undoes [`Self::part`], however far that got. Calls carry on if they can, and otherwise fail.
     pub async fn rejoin(&self) -> io::Result<()> {
-        if self.listener.borrow().is_some() {
+        if self.door.borrow().is_some() {
             return Ok(());
         }
-        let listener = bind(&self.contract)?;
+        let door = Door::open(&self.line)?;
         if let Some(wire) = self.wire() {
-            let dialled = async { timeout(DIAL_WAIT, listener.accept()).await.ok()?.ok() };
-            wire.rejoin(async { Some(dialled.await?.0) }).await;
+            let dialled = async { timeout(DIAL_WAIT, door.socket()).await.ok()?.ok() };
+            wire.rejoin(dialled).await;
         }
-        self.listener.send_replace(Some(listener));
+        self.door.send_replace(Some(door));
         Ok(())
     }
 
@@ -92,11 +91,9 @@ impl Guest {
     }
 }
 
-fn bind(contract: &Path) -> io::Result<Arc<UnixListener>> {
-    let path = ShortPath::new(contract, HOST_SOCKET)?;
-    // An earlier listener's, if there is one.
-    fs::remove_file(&path).ok();
-    let listener = UnixListener::bind(&path)?;
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
-    Ok(Arc::new(listener))
+pub fn present() -> Present {
+    Present {
+        time: Some(SystemTime::now().into()),
+        entropy: rand::random::<[u8; 32]>().to_vec().into(),
+    }
 }

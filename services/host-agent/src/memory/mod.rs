@@ -10,4 +10,7 @@ mod revive;
 mod save;
 mod snapshot;
 
-pub use self::{pause::Pause, save::Held};
+pub use self::{
+    pause::Pause,
+    save::{Held, hold},
+};

@@ -59,9 +59,9 @@ impl Host {
     }
 
     async fn put_away(&self, run: &Run, memory: Tree) -> Result<()> {
-        let (staged, shape) = self.save(run).await?;
+        let ((staged, shape), kind) = (self.save(run).await?, run.instance.kind);
         self.blocking(move |host| {
-            image::record(&host.pool.path(staged.tree), &shape, None)?;
+            image::record(&host.pool.path(staged.tree), host.runtimes.get(kind)?, &shape, None)?;
             // The sandbox's files too: a power cut must not leave them older than its memory.
             host.pool.sync()?;
             Ok(host.pool.install(&[(staged.tree, memory)])?)

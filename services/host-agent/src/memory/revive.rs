@@ -5,14 +5,11 @@
 //! given up, so memory that will not load changes nothing.
 
 use berth_api::limits::quote;
-use berth_gvisor::Stage;
 use berth_pool::{Area, Tree};
+use berth_runtime::Stage;
 use berth_service::uid::SnapshotUid;
 
-use super::{
-    image,
-    save::{self, Held},
-};
+use super::save::{self, Held};
 use crate::{
     durable::{Pin, When},
     error::{Error, Result},
@@ -50,18 +47,20 @@ impl Host {
             None if self.pool.exists(who.paused())? => who.paused(),
             None => return Err(Error::NotRunning),
         };
-        let shape = image::shape(&self.pool.path(memory), &self.gvisor, launch.limits())?;
+        let shape = self.shape_for(&self.pool.path(memory), launch.runtime(), launch.limits())?;
         let old = self.runs.on_volume(who.volume);
         let room = old.is_none().then(|| self.runs.reserve()).transpose()?;
 
         let asked = launch.clone();
         let files = self.blocking(move |host| host.files_for(&asked, snapshot));
-        let (copies, spare) = self.with_spare(files, shape, Stage::Created).await?;
+        let (copies, spare) =
+            self.with_spare(files, launch.runtime(), shape, Stage::Created).await?;
         let incarnation = match (snapshot, launch.root_source) {
             (None, _) => Incarnation::Resumed,
             (Some(_), None) => Incarnation::Restored,
             (Some(_), Some(_)) => Incarnation::Forked,
         };
+        let headroom = self.headroom(&spare.instance, who.tenant);
         let loaded = self.load(&spare, &launch, &copies, memory, incarnation).await;
         let undoable = loaded.is_err();
         let taken_over = async {
@@ -80,7 +79,8 @@ impl Host {
                 if snapshot.is_some() && launch.root_source.is_none() {
                     self.timer.look(who.tenant, who.volume, When::Now);
                 }
-                self.run_on(&run).await
+                self.run_on(&run).await?;
+                headroom.close_after(&run).await
             }
             Err(error) => Err(if undoable { error } else { error.unfinished() }),
         }
@@ -135,7 +135,7 @@ impl Host {
         let load = move |host: &Host| {
             // Its files are opened again as they were, perhaps under a wider scope.
             with_filter(&instance, |filter| filter.allow_reopening(true))?;
-            let loaded = instance.load(&host.gvisor, &host.pool.path(memory));
+            let loaded = host.runtime_of(&instance).load(&instance, &host.pool.path(memory));
             if loaded.is_ok() {
                 with_filter(&instance, |filter| filter.allow_reopening(false))?;
             }
@@ -146,7 +146,7 @@ impl Host {
                 Some(gone) => return Err(Error::Unusable(gone)),
                 None => format!("it may be damaged: {}", quote(&error.to_string())),
             },
-            Ok(()) => match spare.unless_it_ends(save::hold(&spare.guest)).await {
+            Ok(()) => match self.unless_it_ends(spare, save::hold(&spare.guest, false)).await {
                 Ok(()) => return Ok(()),
                 Err(problem) => problem,
             },

@@ -11,15 +11,14 @@ use berth_api::{
     limits::quote,
     scheduler::v1::ending::Cause,
 };
-use berth_gvisor::{Instance, Shape};
+use berth_runtime::{Instance, Shape};
 use tokio::time::{sleep, timeout};
 
 use crate::{
     error::{Error, Result},
     files::Staged,
-    guest::Guest,
+    guest::{Guest, present},
     host::Host,
-    mounts::note_open_files,
     sandbox::Run,
 };
 
@@ -49,8 +48,8 @@ impl Held {
 }
 
 /// Holds a guest's processes. If they are held already, this only shows that it answers.
-pub async fn hold(guest: &Guest) -> Result<(), String> {
-    match timeout(GUEST_WAIT, guest.agent().hold(HoldRequest {})).await {
+pub async fn hold(guest: &Guest, files_only: bool) -> Result<(), String> {
+    match timeout(GUEST_WAIT, guest.agent().hold(HoldRequest { files_only })).await {
         Ok(Ok(_)) => Ok(()),
         Ok(Err(status)) => {
             Err(format!("its agent failed: {}", quote(&Fault::from(status).message)))
@@ -64,27 +63,30 @@ impl Host {
     /// writes nothing more until [`Self::run_on`]. The caller has the volume's lock.
     pub async fn save(&self, run: &Run) -> Result<(Staged, Shape)> {
         // What an older runtime saves, this host could not load.
-        const OLD: &str = "an earlier release of Berth or runsc started it; stop and start it once";
-        let current = |shape: &Shape| shape.runtime_version == self.gvisor.version;
+        const OLD: &str =
+            "an earlier release of Berth or its runtime started it; stop and start it once";
+        let current = |shape: &Shape| {
+            shape.runtime_version == self.runtime_of(&run.instance).engine().version
+        };
         let shape = run.origin.shape.clone().filter(current).ok_or(Error::Save(OLD.into()))?;
-        self.spares.expect(shape.limits);
+        self.spares.expect((run.instance.kind, shape.limits));
         let tenant = run.identity.tenant;
         let image = self.blocking(move |host| host.stage(tenant, None, None)).await?;
 
         // A release that is still owed must not be mistaken for this one.
         self.run_on(run).await?;
         Held::ForSave.mark(&run.instance)?;
-        hold(&run.guest).await.map_err(Error::Save)?;
+        let held = hold(&run.guest, false).await;
+        held.map_err(|why| self.unless_full(&run.instance, tenant, Error::Save(why)))?;
         let parted = run.guest.part().await;
         parted.map_err(|error| Error::Save(format!("its agent kept its socket: {error}")))?;
         let instance = run.instance.clone();
-        self.blocking(move |host| match instance.save(&host.gvisor, &host.pool.path(image.tree)) {
+        self.blocking(move |host| match host.runtime_of(&instance).save(&instance, &host.pool.path(image.tree)) {
             Ok(()) => {
-                Ok(note_open_files(&instance, &host.pool.path(image.tree))
-                    .map(|()| (image, shape))?)
+                host.note_open_files(&instance, &host.pool.path(image.tree)).map(|()| (image, shape))
             }
-            Err(berth_gvisor::Error::Io(error)) => Err(error.into()),
-            Err(berth_gvisor::Error::DeletedFile(path)) => Err(Error::Save(format!(
+            Err(berth_runtime::Error::Io(error)) => Err(error.into()),
+            Err(berth_runtime::Error::DeletedFile(path)) => Err(Error::Save(format!(
                 "a process still uses the deleted file {}; close it, or keep such files in /tmp",
                 quote(&path)
             ))),
@@ -124,15 +126,17 @@ impl Host {
         });
     }
 
-    async fn release(&self, run: &Run) -> Result<()> {
+    /// One attempt of [`Self::run_on`].
+    pub async fn release(&self, run: &Run) -> Result<()> {
         let Some(held) = Held::find(&run.instance) else { return Ok(()) };
         if held == Held::ForSave {
             let instance = run.instance.clone();
-            self.blocking(move |host| Ok(instance.resume(&host.gvisor)?)).await?;
+            self.blocking(move |host| Ok(host.runtime_of(&instance).resume(&instance)?)).await?;
             run.guest.rejoin().await?;
         }
         let hostname = run.identity.sandbox_id.clone();
-        let request = ReleaseRequest { hostname, revived: held == Held::SinceLoad };
+        let request =
+            ReleaseRequest { hostname, revived: held == Held::SinceLoad, present: Some(present()) };
         let released = run.guest.agent().release(request).await;
         released.map_err(|status| io::Error::other(quote(&Fault::from(status).message)))?;
         fs::remove_file(held.path(&run.instance))?;

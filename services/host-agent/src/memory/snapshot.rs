@@ -63,10 +63,10 @@ impl Host {
             Some(start.elapsed())
         };
         let ended = |error| if run.has_ended() { Error::NotRunning } else { error };
-        let (staged, shape) = captured.map_err(ended)?;
+        let ((staged, shape), kind) = (captured.map_err(ended)?, run.instance.kind);
         self.blocking(move |host| {
             let path = host.pool.path(staged.tree);
-            image::record(&path, &shape, frozen)?;
+            image::record(&path, host.runtimes.get(kind)?, &shape, frozen)?;
             if !fleeting {
                 image::write_out(&path)?;
             }

@@ -108,7 +108,7 @@ impl Host {
             let mut open = BTreeSet::new();
             if let Some(instance) = instance {
                 with_filter(&instance, |filter| filter.flush())?;
-                open = instance.open_in_workspace();
+                open = host.runtime_of(&instance).open_files(&instance)?.workspace;
             }
             let limit = host.pool.limit(host.require(workspace)?)?;
             let copy = host.stage(workspace.tenant, Some(workspace), Some(limit))?;

@@ -7,8 +7,8 @@ use berth_api::{
     Fault, common::v1::Attachment, guest::v1::RemountRequest, limits::quote, mesh::v1::MountClaim,
     name::Kind,
 };
-use berth_gvisor::Instance;
 use berth_mounts::Station;
+use berth_runtime::Instance;
 use futures::future::join_all;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -17,7 +17,7 @@ use super::served::{Served, State};
 use crate::{
     error::{Error, Result},
     host::Host,
-    sandbox::{Identity, Launch, Run, contract},
+    sandbox::{Identity, Launch, Run},
 };
 
 /// A grant that is no older than this is not asked for again.
@@ -144,8 +144,8 @@ impl Host {
 
     async fn show(&self, instance: &Instance, mount: &Attachment, copy: OwnedFd) -> Result<()> {
         let (instance, name) = (instance.clone(), mount.mount_id.clone());
-        self.blocking(move |_| {
-            Ok(instance.attach_data(&contract::directory(&instance), &name, copy)?)
+        self.blocking(move |host| {
+            Ok(host.runtime_of(&instance).attach_data(&instance, &name, copy)?)
         })
         .await
     }

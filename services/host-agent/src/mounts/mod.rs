@@ -28,7 +28,6 @@ use clap::Args;
 use tokio::sync::{Semaphore, watch};
 use uuid::Uuid;
 
-pub use self::vanished::note_open_files;
 use self::{
     losses::Losses,
     served::{Key, Record, Served},

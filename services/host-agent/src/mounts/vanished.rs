@@ -1,25 +1,24 @@
-//! Naming the object that keeps saved memory from loading. runsc says only that some file is missing,
+//! Naming the object that keeps saved memory from loading. A runtime says only that some file is missing,
 //! so a save notes which were open.
 
-use std::{io, path::Path};
+use std::path::Path;
 
 use berth_api::limits::quote;
-use berth_gvisor::Instance;
+use berth_runtime::Instance;
 
 use super::served::Key;
-use crate::{disk, host::Host, sandbox::Launch};
+use crate::{disk, error::Result, host::Host, sandbox::Launch};
 
 const FILE: &str = "open-data.v1.json";
 
-/// Blocks. For an instance that has just been saved in `image`.
-pub fn note_open_files(instance: &Instance, image: &Path) -> io::Result<()> {
-    let open = Vec::from_iter(
-        instance.open_data().iter().filter_map(|path| path.to_str().map(String::from)),
-    );
-    if open.is_empty() { Ok(()) } else { disk::save(&image.join(FILE), open) }
-}
-
 impl Host {
+    /// Blocks. For an instance that has just been saved in `image`.
+    pub fn note_open_files(&self, instance: &Instance, image: &Path) -> Result<()> {
+        let open = self.runtime_of(instance).open_files(instance)?.data;
+        let open = Vec::from_iter(open.iter().filter_map(|path| path.to_str()));
+        if open.is_empty() { Ok(()) } else { Ok(disk::save(&image.join(FILE), open)?) }
+    }
+
     /// Says which of the files that `image` had open has gone, if one has.
     pub async fn vanished(&self, launch: &Launch, image: &Path) -> Option<String> {
         let open: Vec<String> = disk::load(&image.join(FILE))?;

@@ -1,13 +1,10 @@
 //! What a sandbox reads about itself in /run/berth. Fields are added and never changed.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{fs, io, path::Path};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::{common::v1::Attachment, policy::v1::EgressRule};
-use berth_gvisor::Instance;
+
 use berth_network::GATEWAY;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -57,10 +54,6 @@ pub enum Incarnation {
     Resumed,
 }
 
-pub fn directory(instance: &Instance) -> PathBuf {
-    instance.directory.join("contract")
-}
-
 /// `agent` is the guest agent that it runs, which is also its `berth` command.
 pub fn write(
     directory: &Path,
@@ -74,7 +67,7 @@ pub fn write(
         "name": launch.identity.sandbox_id,
         "tenant": launch.tenant_id,
         "incarnation": { "id": id, "cause": cause },
-        "runtime": "gvisor",
+        "runtime": launch.runtime().to_string(),
         "image": { "name": launch.machine.image_id, "digest": launch.machine.image_digest },
         "volume": launch.volume_id,
         "durableRoot": "/workspace",

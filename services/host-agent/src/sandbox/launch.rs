@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use berth_api::{
-    common::v1::{Machine, Resources},
+    common::v1::{Machine, Resources, Runtime},
     mesh::v1::{Gate, Grant},
     name::Kind,
     policy::v1::Scope,
 };
-use berth_gvisor::{AGENT, Limits, Stage};
-use berth_pool::Tree;
+use berth_pool::{Area, Tree};
 use berth_rules::scope_behind;
+use berth_runtime::{AGENT, Limits, Stage};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Identity, Incarnation, Run, Spare, Terms, contract, record::Record};
@@ -35,18 +35,17 @@ pub struct Launch {
     pub gate: Arc<Gate>,
 }
 
-pub fn limits(resources: Resources) -> Limits {
-    let Resources { cpus, memory_bytes, max_processes, scratch_bytes, .. } = resources;
-    Limits { cpus, memory_bytes, max_processes, scratch_bytes }
-}
-
 impl Launch {
     pub(super) fn resources(&self) -> Resources {
         self.machine.resources.unwrap_or_default()
     }
 
+    pub fn runtime(&self) -> Runtime {
+        self.machine.runtime().or_gvisor()
+    }
+
     pub fn limits(&self) -> Limits {
-        limits(self.resources())
+        self.resources().into()
     }
 
     /// Whether it is known what it may do.
@@ -87,9 +86,7 @@ impl Host {
             return Err(Error::Missing(Kind::Volume, launch.volume_id.clone()));
         }
         match launch.root_source {
-            Some(source) => {
-                self.create(who.root(), Some(source), Some(launch.resources().disk_bytes))
-            }
+            Some(source) => self.make_root(launch, source),
             None if self.pool.exists(who.root())? => Ok(()),
             None => Err(Error::Missing(Kind::Sandbox, who.sandbox_id.clone())),
         }
@@ -104,15 +101,21 @@ impl Host {
         incarnation: Incarnation,
     ) -> Result<()> {
         let (instance, asked) = (spare.instance.clone(), launch.clone());
-        let agent = self.gvisor.skeleton(&spare.shape.guest_agent).join(AGENT);
+        let agent = self.agents.directory(&spare.shape.guest_agent).join(AGENT);
         self.blocking(move |host| {
             let launch = asked;
-            let (contract, pool) = (contract::directory(&instance), &host.pool);
+            let (contract, pool) = (instance.contract(), &host.pool);
             pool.assign(Tree::spare(instance.uid), launch.identity.tenant)?;
             contract::write(&contract, &launch, incarnation, &agent)?;
             contract::update(&contract, &launch, &host.boundary.public_roots)?;
             let workspace = host.workspace_for(&instance, workspace, &launch.scope())?;
-            Ok(instance.attach(&contract, &pool.path(root), workspace)?)
+            let scratch = pool.path(Area::Scratch.tree(launch.identity.tenant, instance.uid));
+            Ok(host.runtime_of(&instance).attach(
+                &instance,
+                &pool.path(root),
+                workspace,
+                &scratch,
+            )?)
         })
         .await?;
         self.attach_mounts(&spare.instance, launch).await
@@ -126,7 +129,7 @@ impl Host {
         launch: &Launch,
         room: Option<OwnedSemaphorePermit>,
     ) -> Result<Arc<Run>> {
-        self.spares.expect(launch.limits());
+        self.spares.expect((launch.runtime(), launch.limits()));
         let record = Record::of(launch, &spare, None);
         let recorded = async {
             ready?;

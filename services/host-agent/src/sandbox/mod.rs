@@ -18,7 +18,7 @@ mod traffic;
 
 pub use self::{
     contract::Incarnation,
-    launch::{Launch, limits},
+    launch::Launch,
     record::{Identity, Record, Terms},
     run::Run,
     runs::Runs,

@@ -5,8 +5,8 @@ use std::{io, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::{common::v1::Machine, mesh::v1::Gate};
-use berth_gvisor::{Instance, Shape};
 use berth_pool::{Area, Tree};
+use berth_runtime::{Instance, Shape};
 use berth_service::uid::{SandboxUid, TenantUid, VolumeUid};
 use prost::Message;
 use serde::{Deserialize, Serialize};

@@ -1,11 +1,14 @@
 //! What an agent does first: adopt the sandboxes that still run, and remove what a crash left.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+};
 
-use berth_gvisor::{Instance, Process};
 use berth_pool::Area;
+use berth_runtime::{Instance, Process};
 
-use super::{contract, record::Record};
+use super::record::Record;
 use crate::{error::Result, guest::Guest, host::Host};
 
 impl Host {
@@ -20,7 +23,7 @@ impl Host {
             self.forget_pause(identity.paused())?;
             self.note_sandbox(identity.tenant, identity.volume, identity.sandbox);
             adopted.insert(instance.uid);
-            let guest = Guest::listen(&contract::directory(&instance))?;
+            let guest = Guest::open(self.runtime_of(&instance).line(&instance))?;
             let bounds = self.adopt_bounds(&instance, identity, record.launch())?;
             // It keeps running even if the host's limit has been lowered since.
             let run =
@@ -39,10 +42,17 @@ impl Host {
     /// The instances that are to run on. All others are destroyed.
     fn survivors(&self) -> Result<Vec<(Instance, Record, Process)>> {
         let (mut found, mut ran) = (Vec::new(), HashMap::new());
-        for instance in berth_gvisor::instances(&self.data_dir)? {
+        for instance in Instance::all(&self.data_dir)? {
             let record = Record::load(&instance);
             ran.extend(record.as_ref().map(|it| (it.identity.volume, it.identity.clone())));
             match record.zip(instance.adopt()?) {
+                Some(_) if self.runtimes.get(instance.kind).is_err() => {
+                    let kind = instance.kind;
+                    let why = format!(
+                        "sandboxes run here under {kind}: name it in --runtimes until the host is drained"
+                    );
+                    return Err(io::Error::other(why).into());
+                }
                 Some((record, process)) => found.push((instance, record, process)),
                 None => self.destroy(&instance)?,
             }

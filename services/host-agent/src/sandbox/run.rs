@@ -9,7 +9,7 @@ use berth_api::{
     mesh::v1::EndedRun,
     scheduler::v1::{Ending, ending::Cause},
 };
-use berth_gvisor::{Instance, Process};
+use berth_runtime::{Instance, Process};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::{
@@ -169,7 +169,7 @@ impl Host {
         } else if run.instance.ran_out_of_memory() {
             (Cause::OutOfMemory, "it ran out of memory")
         } else {
-            tracing::error!(%sandbox, panic = run.instance.panic_message(), "a sandbox crashed");
+            tracing::error!(%sandbox, panic = self.runtime_of(&run.instance).last_words(&run.instance), "a sandbox crashed");
             (Cause::Crashed, "its runtime ended by itself")
         };
         self.drop_bounds(run).await;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use berth_api::guest::v1::GetActivityRequest;
-use berth_gvisor::{Limits, Shape, Stage};
+use berth_runtime::{Kind, Limits, Shape, Stage};
 use tokio::{
     sync::Notify,
     time::{sleep, timeout},
@@ -28,6 +28,9 @@ const GREETING_WAIT: Duration = Duration::from_secs(10);
 /// How many different limits are remembered, to tell those that recur.
 const REMEMBERED: usize = 64;
 
+/// A runtime, and limits.
+type Size = (Kind, Limits);
+
 pub struct Spares {
     stock: Mutex<Stock>,
     changed: Notify,
@@ -40,25 +43,25 @@ struct Stock {
 
 /// Which limits are worth having ready.
 struct Demand {
-    wanted: VecDeque<Limits>,
-    seen: VecDeque<Limits>,
+    wanted: VecDeque<Size>,
+    seen: VecDeque<Size>,
 }
 
 impl Demand {
     /// Limits count from their second use, so that one-off sizes do not churn the stock.
-    fn note(&mut self, limits: Limits) {
-        if !self.seen.contains(&limits) {
-            self.seen.push_front(limits);
+    fn note(&mut self, size: Size) {
+        if !self.seen.contains(&size) {
+            self.seen.push_front(size);
             self.seen.truncate(REMEMBERED);
         } else if self.wanted.pop_back().is_some() {
-            self.wanted.push_front(limits);
+            self.wanted.push_front(size);
         }
     }
 
     /// What is wanted and not `ready`, most pressing first, and the places of what is not wanted.
-    fn compare(&self, ready: &[(Limits, Stage)]) -> (Vec<(Limits, Stage)>, Vec<usize>) {
+    fn compare(&self, ready: &[(Size, Stage)]) -> (Vec<(Size, Stage)>, Vec<usize>) {
         let mut unmatched: Vec<_> = (0..ready.len()).collect();
-        let stages = |&limits| [(limits, Stage::Booted), (limits, Stage::Created)];
+        let stages = |&size| [(size, Stage::Booted), (size, Stage::Created)];
         let missing = self.wanted.iter().flat_map(stages).filter(|wanted| {
             let found = unmatched.iter().position(|&place| ready[place] == *wanted);
             found.map(|at| unmatched.remove(at)).is_none()
@@ -69,14 +72,18 @@ impl Demand {
 
 impl Spares {
     /// Keeps `count` of each stage, at first with the `usual` limits.
-    pub fn new(count: usize, usual: Limits) -> Self {
+    pub fn new(count: usize, usual: Size) -> Self {
         let demand = Demand { wanted: vec![usual; count].into(), seen: [usual].into() };
         Self { stock: Mutex::new(Stock { demand, ready: Vec::new() }), changed: Notify::new() }
     }
 
-    pub(super) fn take(&self, shape: &Shape, stage: Stage) -> Option<Spare> {
+    pub(super) fn take(&self, kind: Kind, shape: &Shape, stage: Stage) -> Option<Spare> {
         let ready = &mut self.stock().ready;
-        let fits = |it: &Spare| it.stage == stage && it.shape == *shape && !it.process.has_ended();
+        let fits = |it: &Spare| {
+            (it.instance.kind, it.stage) == (kind, stage)
+                && it.shape == *shape
+                && !it.process.has_ended()
+        };
         let spare = ready.remove(ready.iter().position(fits)?);
         spare.process.suspend(false);
         fs::remove_file(spare.instance.directory.join(MARK)).ok();
@@ -84,16 +91,17 @@ impl Spares {
     }
 
     /// Notes that a sandbox with these limits was launched, or is being saved.
-    pub fn expect(&self, limits: Limits) {
-        self.stock().demand.note(limits);
+    pub fn expect(&self, size: Size) {
+        self.stock().demand.note(size);
         self.changed.notify_one();
     }
 
     /// Takes out those that are dead or no longer wanted, and says what to make next.
-    fn review(&self) -> (Vec<Spare>, Option<(Limits, Stage)>) {
+    fn review(&self) -> (Vec<Spare>, Option<(Size, Stage)>) {
         let Stock { demand, ready } = &mut *self.stock();
         let mut surplus: Vec<_> = ready.extract_if(.., |it| it.process.has_ended()).collect();
-        let kinds: Vec<_> = ready.iter().map(|it| (it.shape.limits, it.stage)).collect();
+        let kinds: Vec<_> =
+            ready.iter().map(|it| ((it.instance.kind, it.shape.limits), it.stage)).collect();
         let (missing, unwanted) = demand.compare(&kinds);
         surplus.extend(unwanted.into_iter().rev().map(|place| ready.remove(place)));
         (surplus, missing.first().copied())
@@ -112,8 +120,8 @@ impl Host {
             for spare in surplus {
                 self.clean_up(&spare.instance, None).await;
             }
-            if let Some((limits, stage)) = missing {
-                match self.stock_one(limits, stage).await {
+            if let Some((size, stage)) = missing {
+                match self.stock_one(size, stage).await {
                     Ok(()) => continue,
                     Err(error) => tracing::warn!(%error, "cannot make a spare"),
                 }
@@ -123,8 +131,8 @@ impl Host {
         }
     }
 
-    async fn stock_one(&self, limits: Limits, stage: Stage) -> Result<()> {
-        let spare = self.make_spare(self.gvisor.shape(limits), stage).await?;
+    async fn stock_one(&self, (kind, limits): Size, stage: Stage) -> Result<()> {
+        let spare = self.make_spare(kind, self.shape(kind, limits)?, stage).await?;
         if stage == Stage::Booted {
             // It has nothing to say yet. Asking opens the connection.
             let mut agent = spare.guest.agent();
@@ -149,8 +157,8 @@ impl Host {
 mod tests {
     use super::*;
 
-    fn sized(memory_bytes: u64) -> Limits {
-        Limits { cpus: 1.0, memory_bytes, max_processes: 1, scratch_bytes: 1 }
+    fn sized(memory_bytes: u64) -> Size {
+        (Kind::Gvisor, Limits { cpus: 1.0, memory_bytes, max_processes: 1, scratch_bytes: 1 })
     }
 
     #[test]

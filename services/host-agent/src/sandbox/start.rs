@@ -4,11 +4,12 @@
 use std::time::Duration;
 
 use berth_api::{Fault, guest::v1::BootRequest, limits::quote, policy::v1::Scope};
-use berth_gvisor::Stage;
+use berth_runtime::Stage;
 
 use super::{Incarnation, Launch, Spare};
 use crate::{
     error::{Error, Result},
+    guest::present,
     host::Host,
     scope::with_filter,
 };
@@ -24,20 +25,25 @@ impl Host {
         {
             return self.rebind(&run, launch).await;
         }
-        let room = self.runs.reserve()?;
+        let (kind, room) = (launch.runtime(), self.runs.reserve()?);
+        let shape = self.shape(kind, launch.limits())?;
         let asked = launch.clone();
         let files = self.blocking(move |host| {
             host.ensure_files(&asked)?;
             host.forget_pause(asked.identity.paused())
         });
-        let shape = self.gvisor.shape(launch.limits());
+
         let granted = async {
             let (files, granted) = tokio::join!(files, self.granted(launch));
             self.behind_closed_gate(files.and(granted)?).await
         };
-        let (launch, spare) = self.with_spare(granted, shape, Stage::Booted).await?;
+        let (launch, spare) = self.with_spare(granted, kind, shape, Stage::Booted).await?;
+        let tenant = launch.identity.tenant;
+        let headroom = self.headroom(&spare.instance, tenant);
         let booted = self.boot(&spare, &launch).await;
-        self.begin_run(booted, spare, &launch, Some(room)).await.map(drop)
+        let booted = booted.map_err(|error| self.unless_full(&spare.instance, tenant, error));
+        let run = self.begin_run(booted, spare, &launch, Some(room)).await?;
+        headroom.close_after(&run).await
     }
 
     async fn boot(&self, spare: &Spare, launch: &Launch) -> Result<()> {
@@ -56,7 +62,8 @@ impl Host {
             self.enforce(spare, ungated).await?;
         }
         let machine = Some(launch.machine.clone());
-        let request = BootRequest { hostname: who.sandbox_id.clone(), machine };
+        let request =
+            BootRequest { hostname: who.sandbox_id.clone(), machine, present: Some(present()) };
         let boot = async {
             match tokio::time::timeout(BOOT_TIMEOUT, spare.guest.agent().boot(request)).await {
                 Ok(Ok(_)) => Ok(()),
@@ -64,7 +71,9 @@ impl Host {
                 Err(_) => Err(format!("its guest agent did not answer in {BOOT_TIMEOUT:?}")),
             }
         };
-        spare.unless_it_ends(boot).await.map_err(|problem| Error::Start(spare.blame(problem)))?;
+        self.unless_it_ends(spare, boot)
+            .await
+            .map_err(|problem| Error::Start(spare.blame(problem)))?;
         if lifted { self.enforce(spare, gated).await } else { Ok(()) }
     }
 

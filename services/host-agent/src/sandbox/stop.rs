@@ -6,7 +6,7 @@ use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid, VolumeUid};
 use crate::{
     durable::When,
     error::{Error, Result},
-    files::Staged,
+    files::{Staged, Unwritten},
     host::Host,
 };
 
@@ -43,6 +43,7 @@ impl Host {
             None => Vec::new(),
         };
         if let Some(run) = self.runs.of(sandbox, volume) {
+            self.write_out(&run, Unwritten::IsLeftOut).await?;
             self.end(&run).await?;
         }
         if remove {

@@ -6,8 +6,8 @@ mod replace;
 use std::{io, os::fd::OwnedFd, sync::Arc};
 
 use berth_api::policy::v1::{AuditEvent, Scope};
-use berth_gvisor::Instance;
 use berth_pool::Tree;
+use berth_runtime::Instance;
 use berth_scope::{Filter, Stale};
 
 pub use self::replace::Replacements;
@@ -43,6 +43,17 @@ impl Host {
     /// Puts `scope` in force, which may replace the run. `stale` is what its filter, if it has one,
     /// said on being given that. The caller has the volume's lock.
     pub async fn rescope(&self, run: &Arc<Run>, scope: &Scope, stale: Option<Stale>) -> Result<()> {
+        if self.caches_writes(run) && stale.is_some() {
+            // The filter cannot tell what a microVM remembers. It has been held, and can be told.
+            let instance = run.instance.clone();
+            self.blocking(move |host| {
+                let disks = host.runtime_of(&instance).disks();
+                Ok(disks.map_or(Ok(()), |disks| disks.doubt_workspace(&instance))?)
+            })
+            .await?;
+            self.let_go(run).await;
+            return Ok(());
+        }
         let refreshed = match stale {
             None if needs_filter(scope) => return self.replace(run, None).await,
             None | Some(Stale::Nothing) => return Ok(()),

@@ -11,7 +11,7 @@ use berth_api::{
     mesh::v1::EndedRun,
     scheduler::v1::{Ending, ending::Cause},
 };
-use berth_gvisor::Stage;
+use berth_runtime::Stage;
 use berth_service::{Shared, step, uid::TenantUid};
 use futures::future::OptionFuture;
 use tokio::{sync::RwLock, time::timeout};
@@ -58,15 +58,17 @@ impl Host {
     async fn carry_over(&self, run: &Run, merge: Option<&Merge>) -> Result<()> {
         let launch = run.launch().ok_or(Error::NotRunning)?;
         let (memory, shape) = self.save(run).await?;
-        let (path, saved) = (self.pool.path(memory.tree), shape.clone());
-        let recorded = self.blocking(move |_| Ok(image::record(&path, &saved, None)?));
+        let (path, saved, kind) = (self.pool.path(memory.tree), shape.clone(), run.instance.kind);
+        let recorded = self.blocking(move |host| {
+            Ok(image::record(&path, host.runtimes.get(kind)?, &saved, None)?)
+        });
         let files = async {
             recorded.await?;
             OptionFuture::from(merge.map(|merge| self.stage_merge(merge, Some(run))))
                 .await
                 .transpose()
         };
-        let (copy, spare) = self.with_spare(files, shape, Stage::Created).await?;
+        let (copy, spare) = self.with_spare(files, kind, shape, Stage::Created).await?;
         let taken_over = async {
             self.load(&spare, &launch, copy.as_slice(), memory.tree, Incarnation::Resumed).await?;
             step("replace.loaded")?;

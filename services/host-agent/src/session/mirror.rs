@@ -9,12 +9,7 @@ use std::{
 
 use berth_api::{Fault, mesh::v1::FollowEventsRequest};
 
-use crate::{
-    disk,
-    error::Result,
-    host::Host,
-    sandbox::{Run, contract},
-};
+use crate::{disk, error::Result, host::Host, sandbox::Run};
 
 pub const EVENTS: &str = "events.jsonl";
 /// Past this, the older half goes.
@@ -38,7 +33,7 @@ impl Host {
         let mut batches =
             self.mesh.volumes().follow_events(request).await.map_err(Fault::from)?.into_inner();
         while let Some(batch) = batches.message().await.map_err(Fault::from)? {
-            let (path, first) = (contract::directory(&run.instance).join(EVENTS), *last == 0);
+            let (path, first) = (run.instance.contract().join(EVENTS), *last == 0);
             let write = if first { disk::replace } else { append };
             self.blocking(move |_| Ok(write(&path, &batch.lines)?)).await?;
             *last = batch.last;

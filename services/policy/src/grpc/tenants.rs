@@ -1,4 +1,5 @@
 use berth_api::{
+    common::v1::Runtime,
     limits,
     name::{Kind, Name, check_id},
     policy::v1::{self as api, tenant_service_server::TenantService},
@@ -24,13 +25,21 @@ impl TenantService for Policy {
     ) -> Reply<api::CreateTenantResponse> {
         let call = call.into_inner();
         let request = Request::new(ADMIN, &call.request_id, "CreateTenant", &call)?;
-        let api::Tenant { labels, storage_limit_bytes, quota, .. } =
+        let api::Tenant { labels, storage_limit_bytes, quota, runtime, .. } =
             call.tenant.unwrap_or_default();
         check_id("tenant_id", &call.tenant_id)?;
         limits::check_labels(&labels)?;
         let (id, quota) = (&call.tenant_id, quota.unwrap_or_default());
-        let (tenant, token) =
-            self.create_tenant(id, &labels, storage_limit_bytes, quota, &request).await?;
+        let (tenant, token) = self
+            .create_tenant(
+                id,
+                &labels,
+                storage_limit_bytes,
+                quota,
+                Runtime::asked(runtime)?,
+                &request,
+            )
+            .await?;
         let token = token.expose_secret().to_owned();
         reply(api::CreateTenantResponse { tenant: Some(convert(tenant)), token })
     }
@@ -56,11 +65,12 @@ impl TenantService for Policy {
         let request = Request::new(ADMIN, &call.request_id, "UpdateTenant", &call)?;
         let new = call.tenant.unwrap_or_default();
         let id = Name::parse("tenant.name", &new.name, &[Kind::Tenant])?.id;
-        let fields = ["storage_limit_bytes", "quota"];
+        let fields = ["storage_limit_bytes", "quota", "runtime"];
         let update = Update::new(call.update_mask, &fields, new.etag, new.labels)?;
         let limit = update.field("storage_limit_bytes", new.storage_limit_bytes);
         let quota = update.field("quota", new.quota).map(Option::unwrap_or_default);
-        reply(convert(self.update_tenant(id, &update, limit, quota, &request).await?))
+        let runtime = update.field("runtime", new.runtime).map(Runtime::asked).transpose()?;
+        reply(convert(self.update_tenant(id, &update, limit, quota, runtime, &request).await?))
     }
 
     async fn delete_tenant(&self, call: Call<api::DeleteTenantRequest>) -> Reply<()> {
@@ -79,6 +89,7 @@ fn convert(tenant: TenantRow) -> api::Tenant {
         create_time: timestamp(tenant.create_time),
         etag: etag(tenant.update_time),
         storage_limit_bytes: tenant.storage_limit_bytes,
+        runtime: tenant.runtime,
         quota: Some(tenant.quota.0).filter(|quota| *quota != Default::default()),
     }
 }

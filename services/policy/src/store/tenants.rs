@@ -1,6 +1,11 @@
 use std::time::Duration;
 
-use berth_api::{Fault, common::v1::Quota, limits, name::Kind};
+use berth_api::{
+    Fault,
+    common::v1::{Quota, Runtime},
+    limits,
+    name::Kind,
+};
 use berth_service::{Tenant, uid::TenantUid};
 use berth_store::{Labels, Page, Proto, Result, unique};
 use sqlx::{FromRow, PgConnection, PgPool, query, query_as, query_scalar, types::Json};
@@ -23,6 +28,7 @@ pub struct TenantRow {
     #[sqlx(try_from = "i64")]
     pub storage_limit_bytes: u64,
     pub quota: Proto<Quota>,
+    pub runtime: i32,
     pub state: State,
     pub create_time: OffsetDateTime,
     pub update_time: OffsetDateTime,
@@ -67,16 +73,18 @@ pub async fn insert(
     labels: &limits::Labels,
     storage_limit_bytes: u64,
     quota: Quota,
+    runtime: Runtime,
 ) -> Result<()> {
     query(
-        "INSERT INTO tenants (uid, id, labels, storage_limit_bytes, quota)
-         VALUES ($1, $2, $3, $4, $5)",
+        "INSERT INTO tenants (uid, id, labels, storage_limit_bytes, quota, runtime)
+         VALUES ($1, $2, $3, $4, $5, $6)",
     )
     .bind(uid)
     .bind(id)
     .bind(Json(labels))
     .bind(storage_limit_bytes.cast_signed())
     .bind(Proto(quota))
+    .bind(i32::from(runtime))
     .execute(connection)
     .await
     .map_err(unique(Kind::Tenant, id))?;
@@ -89,17 +97,20 @@ pub async fn update(
     labels: Option<&limits::Labels>,
     storage_limit_bytes: Option<u64>,
     quota: Option<Quota>,
+    runtime: Option<Runtime>,
 ) -> Result<()> {
     query(
         "UPDATE tenants SET labels = coalesce($2, labels), update_time = now(),
              storage_limit_bytes = coalesce($3, storage_limit_bytes), quota = coalesce($4, quota),
-             state = CASE WHEN $3 IS NULL AND $4 IS NULL THEN state ELSE 'pending' END
+             runtime = coalesce($5, runtime),
+             state = CASE WHEN num_nonnulls($3, $4, $5) = 0 THEN state ELSE 'pending' END
          WHERE uid = $1 AND state <> 'deleting'",
     )
     .bind(uid)
     .bind(labels.map(Json))
     .bind(storage_limit_bytes.map(u64::cast_signed))
     .bind(quota.map(Proto))
+    .bind(runtime.map(i32::from))
     .execute(connection)
     .await?;
     Ok(())

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::{
     Scheduler,
+    runtimes::Runtimes,
     store::hosts::{self, Counted, Order},
 };
 
@@ -27,7 +28,8 @@ impl HostService for Scheduler {
         let rows = hosts::list(&self.database.pool, &page).await?;
         let alive = self.redis.alive(rows.iter().map(|row| row.host.id.as_str())).await;
         let rows = rows.into_iter().zip(alive).collect();
-        let (hosts, next_page_token) = page.finish(rows, |(row, _)| row.host.uid, convert);
+        let (hosts, next_page_token) =
+            page.finish(rows, |(row, _)| row.host.uid, |row| convert(&self.runtimes, row));
         reply(api::ListHostsResponse { hosts, next_page_token })
     }
 
@@ -66,7 +68,7 @@ impl Scheduler {
     async fn show_host(&self, id: &str) -> Reply<api::Host> {
         let host = hosts::find_counted(&self.database.pool, id).await?;
         let alive = self.redis.alive([id].into_iter()).await.pop().flatten();
-        reply(convert((host, alive)))
+        reply(convert(&self.runtimes, (host, alive)))
     }
 }
 
@@ -74,7 +76,10 @@ fn id_in(name: &str) -> Result<&str, Fault> {
     Ok(Name::parse("name", name, &[Kind::Host])?.id)
 }
 
-fn convert((Counted { host, sandboxes }, alive): (Counted, Option<bool>)) -> api::Host {
+fn convert(
+    runtimes: &Runtimes,
+    (Counted { host, sandboxes }, alive): (Counted, Option<bool>),
+) -> api::Host {
     let state = match alive {
         _ if host.traits.lost => State::Lost,
         Some(true) => State::Ready,
@@ -84,6 +89,12 @@ fn convert((Counted { host, sandboxes }, alive): (Counted, Option<bool>)) -> api
     api::Host {
         name: format!("hosts/{}", host.id),
         uid: host.uid.into(),
+        engines: host
+            .traits
+            .all_engines()
+            .into_iter()
+            .map(|engine| runtimes.judge(engine))
+            .collect(),
         labels: host.traits.labels.0,
         create_time: timestamp(host.create_time),
         state: state.into(),

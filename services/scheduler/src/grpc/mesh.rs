@@ -1,5 +1,7 @@
 use berth_api::{
-    Fault, limits,
+    Fault,
+    common::v1::Runtime,
+    limits,
     limits::Labels,
     mesh::v1::{self as api, scheduler_mesh_service_server::SchedulerMeshService},
     name::check_id,
@@ -37,6 +39,7 @@ impl SchedulerMeshService for Scheduler {
             cpus: call.cpus,
             memory_bytes: call.memory_bytes,
             runtime_version: call.runtime_version,
+            engines: call.engines,
             pool_uid: call.pool_uid,
             max_sandboxes: call.max_sandboxes,
             cpu_features,
@@ -111,7 +114,8 @@ impl SchedulerMeshService for Scheduler {
     async fn limit_tenant(&self, call: Call<api::LimitTenantRequest>) -> Reply<()> {
         let call = call.into_inner();
         let tenant = TenantUid::parse(&call.tenant_uid)?;
-        reply(self.limit(tenant, call.storage_limit_bytes, call.quota).await?)
+        let runtime = Runtime::asked(call.runtime)?;
+        reply(self.limit(tenant, call.storage_limit_bytes, call.quota, runtime).await?)
     }
 
     async fn forget_tenant(&self, call: Call<api::ForgetTenantRequest>) -> Reply<()> {

@@ -36,9 +36,10 @@ impl SandboxService for Scheduler {
         limits::check_labels(&asked.host_labels).map_err(|fault| {
             Fault::invalid("host_labels", fault.message.trim_start_matches("labels: "))
         })?;
-        Runtime::try_from(asked.runtime).map_err(|unknown| Fault::invalid("runtime", unknown))?;
+        let runtime = Runtime::asked(asked.runtime)?;
         let volume = Some(asked.volume.as_str()).filter(|name| !name.is_empty());
         let origin = Origin::Image(Box::new(Blueprint {
+            runtime,
             image: tenant.id_in("image", &asked.image, Kind::Image)?,
             volume: volume.map(|name| tenant.id_in("volume", name, Kind::Volume)).transpose()?,
             resources: asked.resources.unwrap_or_default(),

@@ -6,7 +6,7 @@ mod shortage;
 mod tests;
 
 use berth_api::{
-    common::v1::SavedMemory,
+    common::v1::{Runtime, SavedMemory},
     limits::{Labels, MIB},
 };
 
@@ -41,6 +41,10 @@ pub struct Candidate {
 pub struct Need {
     /// It takes one of the host's `max_sandboxes`.
     pub runs: bool,
+    /// `None` for data, which needs none.
+    pub runtime: Option<Runtime>,
+    /// The oldest release of that which will do, or empty.
+    pub oldest: Vec<u32>,
     pub cpus: f64,
     pub memory_bytes: u64,
     pub labels: Labels,
@@ -83,6 +87,8 @@ impl Candidate {
             Cause::OutOfReach
         } else if !need.labels.iter().all(|(key, value)| own.labels.get(key) == Some(value)) {
             Cause::Labels
+        } else if let Some(cause) = need.runtime.and_then(|it| cannot_run(own, it, &need.oldest)) {
+            cause
         } else if need.policies && !own.policies {
             Cause::Policies
         } else if !need
@@ -112,8 +118,16 @@ impl Candidate {
     }
 }
 
+fn cannot_run(host: &Traits, runtime: Runtime, oldest: &[u32]) -> Option<Cause> {
+    let Some((version, _)) = host.engine(runtime) else { return Some(Cause::NoRuntime) };
+    (!oldest.is_empty() && runtime.release(version)[..] < *oldest).then_some(Cause::Outdated)
+}
+
 fn cannot_load(host: &Traits, saved: &SavedMemory) -> Option<Cause> {
-    if saved.runtime_version != host.runtime_version {
+    if host
+        .engine(saved.runtime().or_gvisor())
+        .is_none_or(|(version, _)| version != saved.runtime_version)
+    {
         return Some(Cause::Runtime);
     }
     missing_feature(host, saved).map(|_| Cause::Features)
@@ -121,7 +135,7 @@ fn cannot_load(host: &Traits, saved: &SavedMemory) -> Option<Cause> {
 
 /// An agent that does not list its features checks them when it loads the memory.
 fn missing_feature<'a>(host: &Traits, saved: &'a SavedMemory) -> Option<&'a String> {
-    let has = &host.cpu_features;
+    let (_, has) = host.engine(saved.runtime().or_gvisor())?;
     saved.cpu_features.iter().find(|wanted| !has.is_empty() && has.binary_search(wanted).is_err())
 }
 
@@ -130,10 +144,12 @@ pub fn can_load(host: &Traits, saved: &SavedMemory) -> bool {
 }
 
 /// What the memory of a sandbox that runs on `host` will need once it is saved.
-pub fn saved_on(host: &Traits) -> SavedMemory {
+pub fn saved_on(host: &Traits, runtime: Runtime) -> SavedMemory {
+    let (version, features) = host.engine(runtime).unwrap_or_default();
     SavedMemory {
-        runtime_version: host.runtime_version.clone(),
-        cpu_features: host.cpu_features.clone(),
+        runtime: runtime.into(),
+        runtime_version: version.into(),
+        cpu_features: features.into(),
         ..Default::default()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use berth_api::{Fault, Reason, limits::quote};
+use berth_api::{Fault, Reason, common::v1::Runtime, limits::quote};
 
 use super::{Candidate, Need, missing_feature};
 
@@ -20,6 +20,8 @@ pub fn try_later(fault: Fault) -> Fault {
 pub(super) enum Cause {
     OutOfReach,
     Labels,
+    NoRuntime,
+    Outdated,
     Policies,
     Drivers,
     Runtime,
@@ -33,14 +35,16 @@ pub(super) enum Cause {
 }
 
 impl Cause {
-    /// Its key in the metadata, and its words.
+    /// Its key in the metadata, and its words, in which capitals stand for the runtime and its program.
     fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::OutOfReach => ("out_of_reach", "with no object store to get the data through"),
             Self::Labels => ("labels", "without the labels asked for"),
+            Self::NoRuntime => ("no_runtime", "without RUNTIME"),
+            Self::Outdated => ("outdated", "whose RUNTIME is below the minimum version"),
             Self::Policies => ("policies", "unable to enforce policies"),
             Self::Drivers => ("drivers", "without a driver that a data mount needs"),
-            Self::Runtime => ("runtime", "with another runsc than the saved memory needs"),
+            Self::Runtime => ("runtime", "with another PROGRAM than the saved memory needs"),
             Self::Features => ("cpu_features", "without CPU features that the saved memory needs"),
             Self::Cores => ("cores", "with too few cores"),
             Self::Memory => ("memory", "with too little memory"),
@@ -57,6 +61,7 @@ pub struct Shortage {
     pub(super) counts: BTreeMap<Cause, u32>,
     /// What the saved memory needs, if that is what rules out every host that it may go to.
     unusable: Option<String>,
+    runtime: Runtime,
 }
 
 impl Shortage {
@@ -74,15 +79,17 @@ impl Shortage {
             }
         }
         let unusable = match (counts.keys().next_back(), &need.saved, feature) {
-            (Some(Cause::Runtime), Some(saved), _) => {
-                Some(format!("runsc {}, which no host has", quote(&saved.runtime_version)))
-            }
+            (Some(Cause::Runtime), Some(saved), _) => Some(format!(
+                "{} {}, which no host has",
+                saved.runtime().program(),
+                quote(&saved.runtime_version)
+            )),
             (Some(Cause::Features), _, Some(feature)) => {
                 Some(format!("CPU features such as {}, and no host has all", quote(feature)))
             }
             _ => None,
         };
-        Self { counts, unusable }
+        Self { counts, unusable, runtime: need.runtime.unwrap_or_default().or_gvisor() }
     }
 }
 
@@ -94,8 +101,15 @@ impl From<Shortage> for Fault {
                  to start afresh on them, ask for files only (--files-only)"
             ));
         }
-        let counts = shortage.counts;
-        let each = counts.iter().map(|(cause, count)| format!("{count} {}", cause.names().1));
+        let Shortage { counts, runtime, .. } = shortage;
+        let words = |cause: &Cause| {
+            cause
+                .names()
+                .1
+                .replace("RUNTIME", &runtime.to_string())
+                .replace("PROGRAM", runtime.program())
+        };
+        let each = counts.iter().map(|(cause, count)| format!("{count} {}", words(cause)));
         let mut message = match counts.is_empty() {
             true => "no host can take it: none has joined the mesh, or no other".to_owned(),
             false => format!("no host can take it: {}", each.collect::<Vec<_>>().join(", ")),

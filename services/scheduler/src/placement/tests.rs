@@ -1,4 +1,5 @@
-use berth_api::{Fault, Reason, limits::GIB};
+use berth_api::{Fault, Reason, common::v1::Engine, limits::GIB, mesh::v1::Engines};
+use berth_store::Proto;
 
 use super::*;
 
@@ -214,4 +215,34 @@ fn whatever_the_fleet_a_host_that_fits_is_found_if_there_is_one() {
         }
     }
     assert!(placed > 300 && refused > 300, "{placed} placed, {refused} refused");
+}
+
+#[test]
+fn a_sandbox_goes_only_where_its_runtime_is_and_is_new_enough() {
+    let mut hosts = fleet(&[0, 1, 9]);
+    let need = Need { runtime: Some(Runtime::Firecracker), ..sandbox() };
+    assert_eq!(refusal(&hosts, &need).message, "no host can take it: 3 without firecracker");
+
+    for (host, version) in hosts[1..].iter_mut().zip(["1.9.0", "1.16.1"]) {
+        let engine = Engine {
+            runtime: Runtime::Firecracker.into(),
+            version: version.into(),
+            ..Engine::default()
+        };
+        host.traits.engines = Some(Proto(Engines { all: vec![engine] }));
+    }
+    assert_eq!(chosen(&hosts, &need), 1);
+    assert_eq!(chosen(&hosts, &Need { oldest: vec![1, 16], ..need.clone() }), 2);
+    let fault = refusal(&hosts, &Need { oldest: vec![2], ..need });
+    assert_eq!(
+        [&fault.metadata["hosts_no_runtime"], &fault.metadata["hosts_outdated"]],
+        ["1", "2"]
+    );
+
+    hosts[0].running = 9;
+    assert_eq!(
+        chosen(&hosts, &Need { runtime: Some(Runtime::Gvisor), ..sandbox() }),
+        0,
+        "an older agent has gVisor"
+    );
 }

@@ -1,8 +1,9 @@
 //! What the rest of the mesh asks about a sandbox. One in transition is waited for, and one that is
 //! cut off is recovered, so that callers see only the running, the paused and the stopped.
 
-use berth_api::mesh::v1::{
-    InspectVolumeRequest, Source, TakePointRequest, route_sandbox_request::IfPaused,
+use berth_api::{
+    common::v1::Runtime,
+    mesh::v1::{InspectVolumeRequest, Source, TakePointRequest, route_sandbox_request::IfPaused},
 };
 use berth_service::uid::TenantUid;
 use berth_store::Result;
@@ -10,6 +11,7 @@ use berth_store::Result;
 use crate::{
     Scheduler,
     error::Refusal,
+    placement::Candidate,
     store::{
         hosts::Host,
         sandboxes::{self, Plan, Sandbox, State},
@@ -86,8 +88,10 @@ impl Scheduler {
     }
 
     /// Empty for a host that this replica has yet to hear of.
-    pub fn runtime_version(&self, host: &str) -> String {
-        self.fleet.peek(host, |host| host.traits.runtime_version.clone()).unwrap_or_default()
+    pub fn runtime_version(&self, host: &str, runtime: Runtime) -> String {
+        let version =
+            |host: &Candidate| host.traits.engine(runtime).map(|(version, _)| version.to_owned());
+        self.fleet.peek(host, version).flatten().unwrap_or_default()
     }
 
     /// `DescribeVolume` might ask about this sandbox in turn.
@@ -100,7 +104,7 @@ impl Scheduler {
             sandbox_uid: sandbox.uid.into(),
             sandbox_id: sandbox.id.clone(),
             machine: Some(sandbox.machine.0.clone()),
-            runtime_version: self.runtime_version(&sandbox.host),
+            runtime_version: self.runtime_version(&sandbox.host, sandbox.runtime()),
             ..self.mesh.volumes().inspect_volume(request).await?.into_inner()
         })
     }

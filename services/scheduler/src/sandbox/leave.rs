@@ -68,7 +68,7 @@ impl Scheduler {
         }
         let before = sandbox.rest();
         let saved = match before {
-            Rest::Running => Some(placement::saved_on(&own.traits)),
+            Rest::Running => Some(placement::saved_on(&own.traits, sandbox.runtime())),
             Rest::Paused => self.paused_memory(&sandbox).await?,
             Rest::Stopped => None,
         };

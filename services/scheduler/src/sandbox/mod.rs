@@ -40,6 +40,7 @@ use crate::{
     fleet::Reservation,
     placement::Need,
     quota::{self, Usage},
+    runtimes,
     store::{
         holders, moves,
         sandboxes::{self, Plan, Sandbox, State},
@@ -71,6 +72,7 @@ fn need_of(machine: &Machine) -> Need {
     let resources = machine.resources.unwrap_or_default();
     Need {
         runs: true,
+        runtime: Some(machine.runtime().or_gvisor()),
         cpus: resources.cpus,
         memory_bytes: resources.memory_bytes,
         labels: machine.host_labels.clone(),
@@ -110,6 +112,9 @@ async fn intend_within_quota(
     plan: &Plan,
     ending: Option<Ending>,
 ) -> Result<Sandbox> {
+    if sandbox.state != State::Running && sandbox.usage_under(plan).is_some() {
+        runtimes::allowed(&mut **transaction, sandbox.tenant_uid, sandbox.runtime()).await?;
+    }
     let planned = sandboxes::intend(&mut **transaction, sandbox, operation, plan, ending).await?;
     if let Some(more) = more_of_quota(sandbox, plan) {
         quota::admit(transaction, sandbox.tenant_uid, more).await?;

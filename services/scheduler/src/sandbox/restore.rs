@@ -33,6 +33,11 @@ impl Scheduler {
     ) -> Result<Sandbox> {
         let decide = |now: &Sandbox| {
             let Captured { uid: snapshot, mut source, .. } = found?;
+            let (saved, own) =
+                (source.machine.as_ref().map(|it| it.runtime().or_gvisor()), now.runtime());
+            if let Some(saved) = saved.filter(|&saved| saved != own) {
+                return Err(Refusal::OtherRuntime { saved, own }.into());
+            }
             source.with_memory &= !files_only;
             let carried = match source.machine {
                 Some(_) if !source.with_memory => Carried::copying(&[Part::Workspace, Part::Root]),

@@ -104,8 +104,10 @@ impl Scheduler {
             root_source: root.map(|owner| Files { owner: Some(owner) }),
         };
         let host = self.reachable(&sandbox.host).await?;
-        // An older agent would not even see the policy, or the mounts.
-        if !sandbox.machine.0.policy_uid.is_empty() && !host.traits.policies {
+        // An older agent would not even see the runtime, the policy or the mounts.
+        if host.traits.engine(sandbox.runtime()).is_none() {
+            return Err(Refusal::NoRuntime(host.id, sandbox.runtime()).into());
+        } else if !sandbox.machine.0.policy_uid.is_empty() && !host.traits.policies {
             return Err(Refusal::NoPolicies(host.id).into());
         } else if !sandbox.machine.0.mounts.is_empty() && host.traits.mount_drivers.is_empty() {
             return Err(Refusal::NoDrivers(host.id).into());

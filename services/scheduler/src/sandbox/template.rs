@@ -20,12 +20,13 @@ use crate::{
     error::Refusal,
     fleet::{Chosen, Reservation},
     placement::{self, Need},
-    resources,
+    resources, runtimes,
     store::sandboxes::{Binding, Plan, Template},
 };
 
 pub struct Blueprint<'a> {
     pub image: &'a str,
+    pub runtime: Runtime,
     pub volume: Option<&'a str>,
     pub resources: Resources,
     pub env: BTreeMap<String, String>,
@@ -98,6 +99,8 @@ impl Scheduler {
             }
         };
         let mut machine = binding.onto(source.machine.clone().unwrap_or_default());
+        let runtime = machine.runtime().or_gvisor();
+        runtimes::allowed(&self.database.pool, tenant, runtime).await?;
         machine.mounts = match origin {
             Origin::Sandbox(_, how) | Origin::Snapshot(.., how) if how.without_mounts => Vec::new(),
             _ => self.describe_mounts(tenant, machine.mounts).await?,
@@ -107,7 +110,7 @@ impl Scheduler {
             (true, false) => source.memory.clone(),
             (true, true) => {
                 self.catch_up().await?;
-                self.fleet.peek(&source.host, |host| placement::saved_on(&host.traits))
+                self.fleet.peek(&source.host, |host| placement::saved_on(&host.traits, runtime))
             }
         };
         // A snapshot that is yet to be taken would have to be uploaded whole before a child could
@@ -116,7 +119,7 @@ impl Scheduler {
             Need { saved, data: vec![source.host.clone()], sticks: capture, ..need_of(&machine) };
         let (hosts, reservation) = self.place_all(&need, count).await?;
         if let Origin::Snapshot(.., Forking { exactly: Some((policy, version)), .. }) = *origin {
-            let mut versions = hosts.iter().map(|host| self.runtime_version(&host.id));
+            let mut versions = hosts.iter().map(|host| self.runtime_version(&host.id, runtime));
             if machine.policy_uid != policy {
                 return Err(Refusal::Differs("policy", machine.policy_id).into());
             } else if let Some(other) = versions.find(|it| !version.is_empty() && it != version) {
@@ -134,7 +137,8 @@ impl Scheduler {
     ) -> Result<Placed> {
         let request =
             DescribeImageRequest { tenant_uid: tenant.into(), image_id: asked.image.into() };
-        let image = self.mesh.snapshots().describe_image(request).await?.into_inner();
+        let image = async { Ok(self.mesh.snapshots().describe_image(request).await?.into_inner()) };
+        let (image, runtime) = tokio::try_join!(image, self.runtime_for(tenant, asked.runtime))?;
         let (mut data, mut volume) = (vec![image.host], None);
         if let Some(id) = asked.volume {
             let request = DescribeVolumeRequest { tenant_uid: tenant.into(), volume_id: id.into() };
@@ -147,7 +151,7 @@ impl Scheduler {
             image_id: asked.image.into(),
             image_digest: image.digest,
             image_config: image.config,
-            runtime: Runtime::Gvisor.into(),
+            runtime: runtime.into(),
             // The default for cores depends on the host, and is one that any host has.
             resources: Some(resources::complete(asked.resources, 1)?),
             env: asked.env.clone(),
@@ -157,6 +161,7 @@ impl Scheduler {
             policy_uid: binding.uid,
             mounts: self.describe_mounts(tenant, asked.mounts.clone()).await?,
         };
+        runtimes::check_size(&machine)?;
         let need = Need { data, sticks: volume.is_some(), ..need_of(&machine) };
         let (host, reservation) = self.place(&need).await?;
         machine.resources = Some(resources::complete(asked.resources, host.cpus)?);

@@ -2,9 +2,15 @@
 
 use std::time::Duration;
 
-use berth_api::{Fault, limits, name::Kind};
+use berth_api::{
+    Fault,
+    common::v1::{Engine, Runtime},
+    limits,
+    mesh::v1::Engines,
+    name::Kind,
+};
 use berth_service::uid::HostUid;
-use berth_store::{Labels, Page, Result};
+use berth_store::{Labels, Page, Proto, Result};
 use sqlx::{FromRow, PgConnection, PgExecutor, PgPool, query, query_as, query_scalar, types::Json};
 use time::OffsetDateTime;
 
@@ -32,6 +38,8 @@ pub struct Traits {
     pub cpus: u32,
     #[sqlx(try_from = "i64")]
     pub memory_bytes: u64,
+    pub engines: Option<Proto<Engines>>,
+    /// This and the next are gVisor's, and count only if there are no `engines`.
     pub runtime_version: String,
     /// Sorted. Empty if its agent did not say.
     pub cpu_features: Vec<String>,
@@ -44,6 +52,31 @@ pub struct Traits {
     pub cordoned: bool,
     pub lost: bool,
     pub stranding: bool,
+}
+
+impl Traits {
+    /// The version of a runtime and the CPU features that it has, if the host has it.
+    pub fn engine(&self, runtime: Runtime) -> Option<(&str, &[String])> {
+        let Some(Proto(engines)) = &self.engines else {
+            return (runtime == Runtime::Gvisor)
+                .then_some((&self.runtime_version, &self.cpu_features));
+        };
+        let engine = engines.all.iter().find(|engine| engine.runtime() == runtime)?;
+        Some((&engine.version, &engine.cpu_features))
+    }
+
+    pub fn all_engines(&self) -> Vec<Engine> {
+        let (runtime, version) = (Runtime::Gvisor.into(), self.runtime_version.clone());
+        let only = || {
+            vec![Engine {
+                runtime,
+                version,
+                cpu_features: self.cpu_features.clone(),
+                ..Engine::default()
+            }]
+        };
+        self.engines.as_ref().map_or_else(only, |engines| engines.0.all.clone())
+    }
 }
 
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
@@ -66,6 +99,7 @@ pub struct Registration {
     pub address: String,
     pub cpus: u32,
     pub memory_bytes: u64,
+    pub engines: Option<Engines>,
     pub runtime_version: String,
     pub pool_uid: String,
     pub max_sandboxes: u32,
@@ -115,14 +149,15 @@ pub async fn register(
 ) -> Result<bool> {
     let registered = query_scalar(
         "INSERT INTO hosts (uid, id, labels, address, cpus, memory_bytes, runtime_version, pool_uid,
-             max_sandboxes, cpu_features, durable, policies, mount_drivers, leased_until)
+             max_sandboxes, cpu_features, durable, policies, mount_drivers, leased_until,
+                            engines)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $14, $15,
-             now() + make_interval(secs => $12))
+             now() + make_interval(secs => $12), $16)
          ON CONFLICT (id) DO UPDATE
          SET labels = $3, address = $4, cpus = $5, memory_bytes = $6, runtime_version = $7,
              pool_uid = coalesce(nullif($8, ''), hosts.pool_uid), max_sandboxes = $9,
              cpu_features = $10, durable = $11, policies = $14, mount_drivers = $15,
-             free_bytes = NULL, lost = false,
+             engines = $16, free_bytes = NULL, lost = false,
              leased_until = greatest(hosts.leased_until, excluded.leased_until),
              stranding = hosts.stranding OR $13,
              lost_pool = CASE WHEN hosts.stranding THEN hosts.lost_pool ELSE hosts.pool_uid END
@@ -142,7 +177,8 @@ pub async fn register(
     .bind(grace.as_secs_f64())
     .bind(new_pool)
     .bind(host.policies)
-    .bind(&host.mount_drivers);
+    .bind(&host.mount_drivers)
+    .bind(host.engines.clone().map(Proto));
     Ok(registered.fetch_one(connection).await?)
 }
 

@@ -2,6 +2,7 @@
 
 use berth_api::{
     Fault,
+    common::v1::Runtime,
     common::v1::{Machine, Recovery, SavedMemory},
     limits,
     mesh::v1::Source,
@@ -66,6 +67,10 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    pub fn runtime(&self) -> Runtime {
+        self.machine.0.runtime().or_gvisor()
+    }
+
     /// Running or saved.
     pub fn has_processes(&self) -> bool {
         matches!(self.state, State::Running | State::Paused)

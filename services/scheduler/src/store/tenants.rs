@@ -1,7 +1,10 @@
-use berth_api::common::v1::Quota;
+use berth_api::{
+    Reason,
+    common::v1::{Quota, Runtime},
+};
 use berth_service::uid::TenantUid;
 use berth_store::{Proto, Result};
-use sqlx::{PgConnection, PgPool, query, query_scalar};
+use sqlx::{PgConnection, PgExecutor, PgPool, query, query_scalar};
 
 /// The first few hosts that the tenant came to, in that order. `None` if there is no such tenant.
 pub async fn hosts(pool: &PgPool, uid: TenantUid) -> Result<Option<Vec<String>>> {
@@ -20,20 +23,29 @@ pub async fn set_limit(
     uid: TenantUid,
     storage_limit_bytes: u64,
     quota: Option<Quota>,
+    runtime: Runtime,
 ) -> Result<Vec<String>> {
     let set = query(
-        "INSERT INTO tenants (uid, storage_limit_bytes, quota) VALUES ($1, $2, $3)
-         ON CONFLICT (uid) DO UPDATE SET storage_limit_bytes = $2, quota = $3",
+        "INSERT INTO tenants (uid, storage_limit_bytes, quota, runtime) VALUES ($1, $2, $3, $4)
+         ON CONFLICT (uid) DO UPDATE SET storage_limit_bytes = $2, quota = $3, runtime = $4",
     );
     set.bind(uid)
         .bind(storage_limit_bytes.cast_signed())
         .bind(quota.map(Proto))
+        .bind(i32::from(runtime))
         .execute(pool)
         .await?;
     let marked = query_scalar(
         "UPDATE tenant_hosts SET outdated = true WHERE tenant_uid = $1 RETURNING host",
     );
     Ok(marked.bind(uid).fetch_all(pool).await?)
+}
+
+/// The only one that the tenant may use, or none.
+pub async fn runtime(executor: impl PgExecutor<'_>, uid: TenantUid) -> Result<Runtime> {
+    let only = query_scalar("SELECT runtime FROM tenants WHERE uid = $1").bind(uid);
+    let only: i32 = only.fetch_optional(executor).await?.unwrap_or_default();
+    Ok(Runtime::try_from(only).map_err(|unknown| Reason::Internal.because(unknown))?)
 }
 
 /// Does nothing if there is no such tenant.

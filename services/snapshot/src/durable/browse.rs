@@ -4,6 +4,7 @@ use std::io;
 
 use berth_api::{
     Fault, Reason,
+    common::v1::Runtime,
     file::v1::{FileInfo, file_info},
     limits::{self, CHUNK_BYTES, MESSAGE_BYTES},
 };
@@ -61,9 +62,16 @@ impl Snapshots {
         path: &Path<'_>,
     ) -> Result<(Archive, Entry)> {
         let snapshot = self.find_captured(tenant, id).await?;
+        let runtime = snapshot.source.0.machine.as_ref().map(|machine| machine.runtime());
         let roots = self.make_durable(tenant, snapshot.uid.0).await?.roots()?;
         let (tree, names) = match path.0.as_slice() {
             [WORKSPACE, names @ ..] => (record::VOLUME, names),
+            // Its root is disks that a guest wrote, which only a guest may read.
+            _ if runtime == Some(Runtime::Firecracker) => {
+                let problem =
+                    "only /workspace can be read in a microVM's snapshot; fork it for the rest";
+                return Err(path.refuse(Errno::OPNOTSUPP, Some(problem)).into());
+            }
             names => (record::ROOT, names),
         };
         let rootless = || path.refuse(Errno::NOENT, Some("the snapshot has only /workspace"));

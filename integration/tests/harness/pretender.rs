@@ -1,0 +1,45 @@
+//! The real runtime, behind scripts that can claim a later version.
+
+use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf};
+
+use berth_dev::Programs;
+use tempfile::TempDir;
+
+use super::in_microvms;
+
+pub struct Pretender {
+    /// For `berth dev`.
+    pub variables: Vec<(&'static str, PathBuf)>,
+    pub directory: TempDir,
+}
+
+impl Pretender {
+    pub const VERSION: &str = "20990101.0";
+
+    /// `condition` is a shell's, in which `$here` is the directory.
+    pub fn when(condition: &str) -> Self {
+        let directory = TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap();
+        let of = |variable| (variable, PathBuf::from(env::var_os(variable).unwrap()));
+        let (real, words) = match in_microvms() {
+            true => (["BERTH_FIRECRACKER", "BERTH_JAILER"].map(of).into(), "Firecracker v"),
+            false => (vec![("BERTH_RUNSC", Programs::runsc())], "runsc version release-"),
+        };
+        let stand_in = |program: &PathBuf| directory.path().join(program.file_name().unwrap());
+        let (here, runtime, version) = (directory.path(), &real[0].1, Self::VERSION);
+        for (_, program) in &real {
+            // The jailer must be given the VMM itself.
+            let script = format!(
+                r#"#!/bin/sh
+                here={here:?}
+                [ "$1" = --version ] && {condition} && exec echo {words}{version}
+                for word; do shift; [ "$word" = {:?} ] && word={runtime:?}; set -- "$@" "$word"; done
+                exec {program:?} "$@""#,
+                stand_in(runtime)
+            );
+            fs::write(stand_in(program), script).unwrap();
+            fs::set_permissions(stand_in(program), fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        let variables = real.iter().map(|(name, program)| (*name, stand_in(program))).collect();
+        Self { variables, directory }
+    }
+}
