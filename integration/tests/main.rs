@@ -19,6 +19,7 @@ mod harness;
 mod hosts;
 mod images;
 mod keys;
+mod kubernetes;
 mod lifecycle;
 mod lint;
 mod manual;
