@@ -1,4 +1,5 @@
 # The whole mesh on one Docker engine: Postgres, Redis, an S3 server, the services and two hosts.
+# That is the region eu, and the profile `regions` adds a second, us.
 # docs/compose.md is its manual. A variable with no value is passed on only if it is set.
 
 x-mesh: &mesh
@@ -36,6 +37,11 @@ x-keys: &keys
   BERTH_MASTER_KEY: ${BERTH_MASTER_KEY:?is not set}
   BERTH_OLD_MASTER_KEYS:
 
+x-region: &region
+  BERTH_REGION: eu
+  BERTH_PEERS:
+  BERTH_REGION_TOKEN:
+
 x-healthy: &healthy
   condition: service_healthy
 
@@ -64,6 +70,16 @@ x-service: &service
   security_opt: ["no-new-privileges:true"]
   networks: [mesh, data]
 
+x-authority: &authority
+  <<: *berth
+  restart: unless-stopped
+  init: true
+  read_only: true
+  cap_drop: [ALL]
+  cap_add: [CHOWN]
+  security_opt: ["no-new-privileges:true"]
+  network_mode: none
+
 x-host: &host
   <<: *berth
   command: [berth-run-host]
@@ -89,8 +105,39 @@ x-host-settings: &host-settings
   BERTH_NETWORK:
   BERTH_MOUNT_CACHE_SIZE:
 
+# What differs in us. Of the maps that are merged, the first to have a key wins.
+x-us: &us
+  profiles: [regions]
+
+x-us-mesh: &us-mesh
+  <<: *mesh
+  BERTH_POLICY_URL: http://us-policy:7700
+  BERTH_SCHEDULER_URL: http://us-scheduler:7700
+  BERTH_VOLUME_URL: http://us-volume:7700
+  BERTH_SNAPSHOT_URL: http://us-snapshot:7700
+  BERTH_DATA_MOUNT_URL: http://us-data-mount:7700
+
+x-us-database: &us-database
+  BERTH_DATABASE_URL: postgres://berth:${BERTH_POSTGRES_PASSWORD}@us-postgres/berth?sslmode=disable
+
+x-us-cache: &us-cache
+  BERTH_REDIS_URL: redis://:${BERTH_REDIS_PASSWORD}@us-redis
+
+x-us-store: &us-store
+  <<: *store
+  BERTH_OBJECT_STORE_ENDPOINT: http://us-s3:9000
+
+# Not required here, since Compose would ask for it without the profile too.
+x-us-keys: &us-keys
+  BERTH_MASTER_KEY: ${BERTH_US_MASTER_KEY:-}
+  BERTH_OLD_MASTER_KEYS: ${BERTH_US_OLD_MASTER_KEYS:-}
+
+x-us-region: &us-region
+  <<: *region
+  BERTH_REGION: us
+
 services:
-  postgres:
+  postgres: &postgres
     <<: *container
     image: ${BERTH_POSTGRES_IMAGE:-postgres:15-bookworm}
     command: [postgres, -c, max_connections=300]
@@ -104,7 +151,7 @@ services:
       # By TCP, since the server that only makes the database listens on a socket.
       test: [CMD, pg_isready, --host=127.0.0.1, --username=berth]
 
-  redis:
+  redis: &redis
     <<: *container
     image: ${BERTH_REDIS_IMAGE:-redis:7-bookworm}
     user: redis
@@ -124,7 +171,7 @@ services:
       <<: *often
       test: [CMD, sh, -c, "redis-cli ping | grep -q PONG"]
 
-  s3:
+  s3: &s3
     <<: *container
     image: ${BERTH_S3_IMAGE:-quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z}
     # A directory on MinIO's drive is a bucket.
@@ -149,7 +196,7 @@ services:
 
   # The mesh's authority. Each process mounts its own certificate, and no other.
   certificates:
-    <<: *berth
+    <<: *authority
     # The other services start after this one, and use the image that it builds.
     build:
       context: .
@@ -172,13 +219,6 @@ services:
       - gateway=/tls/gateway
       - host/host-1=/tls/host-1
       - host/host-2=/tls/host-2
-    restart: unless-stopped
-    init: true
-    read_only: true
-    cap_drop: [ALL]
-    cap_add: [CHOWN]
-    security_opt: ["no-new-privileges:true"]
-    network_mode: none
     volumes:
       - tls-authority:/tls/authority
       - tls-policy:/tls/policy
@@ -194,17 +234,18 @@ services:
       # The last that it writes.
       test: [CMD, test, -s, /tls/host-2/cert.pem]
 
-  policy:
+  policy: &policy
     <<: *service
     command: [berth-policy]
     volumes: ["tls-policy:/etc/berth/tls:ro"]
     environment:
-      <<: [*mesh, *database, *cache, *keys]
+      <<: [*mesh, *database, *cache, *keys, *region]
       BERTH_PREVIEW_URL: http://localhost:${BERTH_PREVIEW_PORT:-7780}
       BERTH_ADMIN_TOKEN: ${BERTH_ADMIN_TOKEN:?is not set}
+    networks: [mesh, data, to-us]
     depends_on: { certificates: *healthy, postgres: *healthy, redis: *healthy }
 
-  scheduler:
+  scheduler: &scheduler
     <<: *service
     command: [berth-scheduler]
     volumes: ["tls-scheduler:/etc/berth/tls:ro"]
@@ -213,24 +254,25 @@ services:
       BERTH_HOST_LEASE:
     depends_on: { policy: *healthy }
 
-  volume:
+  volume: &volume
     <<: *service
     command: [berth-volume]
     volumes: ["tls-volume:/etc/berth/tls:ro"]
     environment:
-      <<: [*mesh, *database]
+      <<: [*mesh, *database, *region]
+    networks: [mesh, data, to-us]
     depends_on: { policy: *healthy }
 
-  snapshot:
+  snapshot: &snapshot
     <<: *service
     command: [berth-snapshot]
     volumes: ["tls-snapshot:/etc/berth/tls:ro"]
     environment:
-      <<: [*mesh, *database, *store, *keys]
-    networks: [mesh, data, store]
+      <<: [*mesh, *database, *store, *keys, *region]
+    networks: [mesh, data, store, to-us]
     depends_on: { policy: *healthy, s3: *healthy }
 
-  data-mount:
+  data-mount: &data-mount
     <<: *service
     command: [berth-data-mount]
     volumes: ["tls-data-mount:/etc/berth/tls:ro"]
@@ -244,7 +286,7 @@ services:
     networks: [mesh, data, store, outside]
     depends_on: { policy: *healthy, s3: *healthy }
 
-  gateway:
+  gateway: &gateway
     <<: *service
     command: [berth-gateway]
     volumes: ["tls-gateway:/etc/berth/tls:ro"]
@@ -253,7 +295,7 @@ services:
       BERTH_PREVIEW_LISTEN: 0.0.0.0:7780
     # These speak no TLS, so only this machine may reach them.
     ports: ["127.0.0.1:${BERTH_PORT:-7700}:7700", "127.0.0.1:${BERTH_PREVIEW_PORT:-7780}:7780"]
-    networks: [mesh, data, edge]
+    networks: [mesh, data, edge, to-eu]
     depends_on: { scheduler: *healthy, volume: *healthy, snapshot: *healthy, data-mount: *healthy }
 
   host-1:
@@ -274,6 +316,116 @@ services:
       BERTH_ADVERTISE_URL: http://host-2:7700
     volumes: ["host-2:/var/lib/berth", "tls-host-2:/etc/berth/tls:ro"]
 
+  us-postgres:
+    <<: [*us, *postgres]
+    volumes: ["us-postgres:/var/lib/postgresql/data"]
+    networks: [us-data]
+
+  us-redis:
+    <<: [*us, *redis]
+    networks: [us-data]
+
+  us-s3:
+    <<: [*us, *s3]
+    volumes: ["us-s3:/data"]
+    networks: [us-store]
+
+  us-certificates:
+    <<: [*us, *authority]
+    command:
+      - berth-certs
+      - --authority=/tls/authority
+      - --mesh=spiffe://us.berth.localhost
+      - --service-user=65534
+      - --renew
+      - policy=/tls/policy
+      - scheduler=/tls/scheduler
+      - volume=/tls/volume
+      - snapshot=/tls/snapshot
+      - data-mount=/tls/data-mount
+      - gateway=/tls/gateway
+      - host/us-host=/tls/host
+    volumes:
+      - us-tls-authority:/tls/authority
+      - us-tls-policy:/tls/policy
+      - us-tls-scheduler:/tls/scheduler
+      - us-tls-volume:/tls/volume
+      - us-tls-snapshot:/tls/snapshot
+      - us-tls-data-mount:/tls/data-mount
+      - us-tls-gateway:/tls/gateway
+      - us-tls-host:/tls/host
+    healthcheck:
+      <<: *often
+      test: [CMD, test, -s, /tls/host/cert.pem]
+    # Only for the image.
+    depends_on: [certificates]
+
+  us-policy:
+    <<: [*us, *policy]
+    volumes: ["us-tls-policy:/etc/berth/tls:ro"]
+    environment:
+      <<: [*us-mesh, *us-database, *us-cache, *us-keys, *us-region]
+      BERTH_PREVIEW_URL: http://localhost:${BERTH_US_PREVIEW_PORT:-7781}
+      BERTH_ADMIN_TOKEN: ${BERTH_ADMIN_TOKEN}
+    networks: [us-mesh, us-data, to-eu]
+    depends_on: { us-certificates: *healthy, us-postgres: *healthy, us-redis: *healthy }
+
+  us-scheduler:
+    <<: [*us, *scheduler]
+    volumes: ["us-tls-scheduler:/etc/berth/tls:ro"]
+    environment:
+      <<: [*us-mesh, *us-database, *us-cache]
+      BERTH_HOST_LEASE:
+    networks: [us-mesh, us-data]
+    depends_on: { us-policy: *healthy }
+
+  us-volume:
+    <<: [*us, *volume]
+    volumes: ["us-tls-volume:/etc/berth/tls:ro"]
+    environment:
+      <<: [*us-mesh, *us-database, *us-region]
+    networks: [us-mesh, us-data, to-eu]
+    depends_on: { us-policy: *healthy }
+
+  us-snapshot:
+    <<: [*us, *snapshot]
+    volumes: ["us-tls-snapshot:/etc/berth/tls:ro"]
+    environment:
+      <<: [*us-mesh, *us-database, *us-store, *us-keys, *us-region]
+    networks: [us-mesh, us-data, us-store, to-eu]
+    depends_on: { us-policy: *healthy, us-s3: *healthy }
+
+  us-data-mount:
+    <<: [*us, *data-mount]
+    volumes: ["us-tls-data-mount:/etc/berth/tls:ro"]
+    environment:
+      <<: [*us-mesh, *us-database, *us-store, *reach]
+      BERTH_MESH_LISTENERS: us-gateway:0,us-policy:0,us-scheduler:0,us-volume:0,us-snapshot:0,us-host:0,us-s3:0,us-postgres:0,us-redis:0
+    networks: [us-mesh, us-data, us-store, us-outside]
+    depends_on: { us-policy: *healthy, us-s3: *healthy }
+
+  us-gateway:
+    <<: [*us, *gateway]
+    volumes: ["us-tls-gateway:/etc/berth/tls:ro"]
+    environment:
+      <<: [*us-mesh, *us-cache]
+      BERTH_PREVIEW_LISTEN: 0.0.0.0:7780
+    ports: ["127.0.0.1:${BERTH_US_PORT:-7701}:7700", "127.0.0.1:${BERTH_US_PREVIEW_PORT:-7781}:7780"]
+    networks: [us-mesh, us-data, edge, to-us]
+    depends_on: { us-scheduler: *healthy, us-volume: *healthy, us-snapshot: *healthy, us-data-mount: *healthy }
+
+  us-host:
+    <<: [*us, *host]
+    environment:
+      <<: [*us-mesh, *us-store, *host-settings]
+      BERTH_HOST_NAME: us-host
+      BERTH_HOST_LABELS: name=us-host
+      BERTH_ADVERTISE_URL: http://us-host:7700
+      BERTH_MESH_LISTENERS: us-gateway:0,us-policy:0,us-scheduler:0,us-volume:0,us-snapshot:0,us-data-mount:0,us-host:0,us-s3:0
+    volumes: ["us-host:/var/lib/berth", "us-tls-host:/etc/berth/tls:ro"]
+    networks: [us-mesh, us-store, us-outside]
+    depends_on: { us-scheduler: *healthy, us-s3: *healthy }
+
 networks:
   # The services and the hosts. This is a host's only way to the services.
   mesh: { internal: true }
@@ -281,10 +433,17 @@ networks:
   data: { internal: true }
   # The snapshot and data-mount services, the hosts and the S3 server.
   store: { internal: true }
-  # The gateway's published port.
+  # The gateways' published ports.
   edge:
   # The way to image registries, to tenants' buckets, and to what policies allow.
   outside:
+  us-mesh: { internal: true }
+  us-data: { internal: true }
+  us-store: { internal: true }
+  us-outside:
+  # That region's gateway, and the other's policy, volume and snapshot services.
+  to-eu: { internal: true }
+  to-us: { internal: true }
 
 volumes:
   postgres:
@@ -300,3 +459,14 @@ volumes:
   tls-gateway:
   tls-host-1:
   tls-host-2:
+  us-postgres:
+  us-s3:
+  us-host:
+  us-tls-authority:
+  us-tls-policy:
+  us-tls-scheduler:
+  us-tls-volume:
+  us-tls-snapshot:
+  us-tls-data-mount:
+  us-tls-gateway:
+  us-tls-host:

@@ -3,6 +3,9 @@ services:
   data-mount: { dns: 127.0.0.1 }
   host-1: { dns: 127.0.0.1 }
   host-2: { dns: 127.0.0.1 }
+  us-data-mount: { dns: 127.0.0.1 }
+  us-host: { dns: 127.0.0.1 }
 
 networks:
   outside: { internal: true }
+  us-outside: { internal: true }

@@ -9,8 +9,15 @@ image:
   pullSecrets: []
 
 # The Secret with BERTH_DATABASE_URL, BERTH_REDIS_URL, BERTH_ADMIN_TOKEN and BERTH_MASTER_KEY, and if they
-# are needed BERTH_OLD_MASTER_KEYS, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Each service gets only its own.
+# are needed BERTH_REGION_TOKEN, BERTH_OLD_MASTER_KEYS, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+# Each service gets only its own.
 secret: berth
+
+# This region's name. Required with peers, and it must never change after that.
+region: ""
+# The regions' gateways by name, such as us: https://berth.us.example.com:7700. This one may be among them.
+# With any other, the Secret needs BERTH_REGION_TOKEN.
+peers: {}
 
 objectStore:
   # Required: s3://BUCKET/PREFIX or gs://BUCKET/PREFIX.
@@ -25,6 +32,11 @@ tls:
   mesh: ""
   # A kubernetes.io/tls Secret for the gateway's public ports. With none they are plain.
   publicSecret: ""
+  # A Secret whose ca.crt has the authorities of the peers' gateways. With none, the image's are trusted.
+  peersSecret: ""
+  # A Secret with the ca.pem, ca-key.pem and mesh of berth-certs, by which the policy service signs the
+  # certificates of hosts that join. With none, you issue those.
+  hostAuthoritySecret: ""
 
 # Such as https://preview.example.com. The gateway's Service has its port. With none there are no previews.
 previewUrl: ""
@@ -36,7 +48,9 @@ networkPolicy:
   hosts: []
   # Required: Postgres, Redis, the bucket, and any collector of traces or issuer of credentials.
   stores: []
-  # Who may call the gateway.
+  # Required with other regions: their gateways, which the policy, volume and snapshot services call.
+  peers: []
+  # Who may call the gateway. Other regions must be among them.
   clients:
     - namespaceSelector: {}
   # Who may read /metrics.

@@ -107,11 +107,13 @@ async fn the_gateway_admits_each_token_to_its_own_calls_alone() {
             (&manifest.mesh_token, Some(Reason::BadToken)),
             (
                 &tenant.token,
-                matches!(access, Access::Admin | Access::Mesh).then_some(Reason::NotAllowed),
+                (!matches!(access, Access::Tenant | Access::TenantOrAdmin))
+                    .then_some(Reason::NotAllowed),
             ),
             (
                 &manifest.admin_token,
-                matches!(access, Access::Tenant | Access::Mesh).then_some(Reason::NotAllowed),
+                (!matches!(access, Access::Admin | Access::TenantOrAdmin))
+                    .then_some(Reason::NotAllowed),
             ),
         ];
         for (token, expected) in tokens {
@@ -133,8 +135,8 @@ fn a_host_may_make_only_the_calls_that_check_which_host_it_is() {
     assert_eq!(
         Vec::from_iter(names).join(" "),
         "ClaimEffect CloseGate FollowEvents JoinTenant LocateFiles ReadPin RecordAudit RecordCalls \
-         RecordOutcome RegisterHost RenewLease RenewMount ReportHost RouteSandbox RunErrand \
-         TakePoint WatchGrant"
+         RecordOutcome RecordUsage RegisterHost RenewCertificate RenewLease RenewMount ReportHost \
+         RouteSandbox RunErrand TakePoint WatchGrant"
     );
 }
 
@@ -154,6 +156,8 @@ async fn a_certificate_opens_only_its_holders_calls_whomever_it_acts_for() {
                 let caller = match method.access {
                     Access::Anyone | Access::Mesh => Caller::Mesh,
                     Access::Admin => Caller::Admin,
+                    Access::Region => Caller::Region,
+                    Access::Joining => Caller::Joining,
                     Access::Tenant | Access::TenantOrAdmin => tenant.caller(),
                 };
                 if !method.is_open_to(member) {

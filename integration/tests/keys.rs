@@ -27,7 +27,7 @@ const READ_ONLY: &[&str] = &[
     "ListDirectory", "WatchFiles", "ReadTree", "ReadSnapshotFile", "ListSnapshotDirectory",
     "GetMount", "ListMounts", "ListPins", "VerifyMount", "DiffMount", "Diff", "Lint",
     "ListEvents", "WatchEvents", "VerifyEvents", "GetSession", "GetManifest", "ListManifests",
-    "GetEffect", "ListEffects", "GetWorkflow",
+    "GetEffect", "ListEffects", "GetWorkflow", "GetUsage", "ReadMeters", "ListRegions",
 ];
 
 #[rustfmt::skip]

@@ -17,7 +17,7 @@ fn migrate(service: &str, url: &str) -> Result<(), String> {
 }
 
 #[tokio::test]
-async fn migrating_alone_does_what_a_start_does_and_refuses_a_later_releases_tables() {
+async fn migrating_alone_does_what_a_start_does_and_accepts_a_later_releases_tables() {
     let mesh = Mesh::shared();
     let url = &mesh.dev.manifest.database_url().replace("/postgres?", "/migrated?");
     let said = migrate("volume", url).unwrap_err();
@@ -35,6 +35,8 @@ async fn migrating_alone_does_what_a_start_does_and_refuses_a_later_releases_tab
     }
     sql_at(url, "INSERT INTO volume._sqlx_migrations VALUES (9999, 'later', now(), true, '', 0)")
         .await;
+    migrate("volume", url).unwrap();
+    sql_at(url, "UPDATE volume._sqlx_migrations SET checksum = '' WHERE version = 2").await;
     let said = migrate("volume", url).unwrap_err();
-    assert!(said.contains("cannot migrate the schema volume") && said.contains("9999"), "{said}");
+    assert!(said.contains("cannot migrate the schema volume") && said.contains('2'), "{said}");
 }

@@ -57,6 +57,8 @@ impl Context {
             Reason::BadToken.because(format!("no token: {}", advice("BERTH_TOKEN")))
         })?;
         let client = Client::new(endpoint, token)?;
+        let client =
+            variable("TRACEPARENT").map_or(client.clone(), |trace| client.with_trace(&trace));
         Ok(match &self.request_id {
             Some(id) => client.with_request_id(id),
             None => client,

@@ -23,6 +23,11 @@ pub fn size(text: &str) -> Parsed<u64> {
     }
 }
 
+pub fn moment(text: &str) -> Parsed<prost_types::Timestamp> {
+    let hint = "write a day such as 2027-01-31, or a time such as 2027-01-31T09:00:00Z";
+    text.trim().parse().map_err(|_| hint.into())
+}
+
 pub fn duration(text: &str) -> Parsed<prost_types::Duration> {
     match humantime::parse_duration(text) {
         Ok(duration) if duration.is_zero() => Err("a duration must be more than zero".into()),

@@ -102,6 +102,23 @@ impl Client {
         list!(self, hosts.list_hosts, request, hosts)
     }
 
+    /// A token with which one machine can become the host `id`.
+    pub async fn create_join_token(
+        &self,
+        id: &str,
+        ttl: Option<prost_types::Duration>,
+    ) -> Result<CreateJoinTokenResponse> {
+        let request = CreateJoinTokenRequest { host_id: id.into(), ttl };
+        call!(self, joins.create_join_token, request).await
+    }
+
+    /// For a client with such a token. `public_key` is a DER SubjectPublicKeyInfo.
+    pub async fn join(&self, public_key: Vec<u8>) -> Result<HostCertificate> {
+        let request =
+            JoinRequest { token_sha256: self.token_hash().into(), public_key: public_key.into() };
+        call!(self, joins.join, request).await
+    }
+
     /// Places nothing new on a host.
     pub async fn cordon_host(&self, name: &str) -> Result<Host> {
         let request = CordonHostRequest { name: name.into(), request_id: self.request_id() };

@@ -13,14 +13,16 @@ use berth_api::{
     mount::v1::mount_service_client::MountServiceClient,
     policy::v1::{
         audit_service_client::AuditServiceClient, effect_service_client::EffectServiceClient,
-        key_service_client::KeyServiceClient, policy_service_client::PolicyServiceClient,
-        preview_service_client::PreviewServiceClient, secret_service_client::SecretServiceClient,
+        join_service_client::JoinServiceClient, key_service_client::KeyServiceClient,
+        policy_service_client::PolicyServiceClient, preview_service_client::PreviewServiceClient,
+        region_service_client::RegionServiceClient, secret_service_client::SecretServiceClient,
         tenant_service_client::TenantServiceClient, workflow_service_client::WorkflowServiceClient,
     },
     port::v1::port_service_client::PortServiceClient,
     process::v1::process_service_client::ProcessServiceClient,
     scheduler::v1::{
         host_service_client::HostServiceClient, sandbox_service_client::SandboxServiceClient,
+        usage_service_client::UsageServiceClient,
     },
     snapshot::v1::{
         diff_service_client::DiffServiceClient, image_service_client::ImageServiceClient,
@@ -33,6 +35,7 @@ use berth_api::{
         volume_service_client::VolumeServiceClient,
     },
 };
+use sha2::{Digest, Sha256};
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
@@ -124,6 +127,17 @@ impl Client {
         Self { fixed_request_id: Some(request_id.into()), ..self.clone() }
     }
 
+    /// Makes its calls part of the trace that a W3C `traceparent` names. Services ignore a wrong one.
+    #[must_use]
+    pub fn with_trace(&self, traceparent: &str) -> Self {
+        let bearer = Bearer { trace: traceparent.trim().parse().ok(), ..self.bearer.clone() };
+        Self { bearer, ..self.clone() }
+    }
+
+    pub(crate) fn token_hash(&self) -> Vec<u8> {
+        Sha256::digest(&self.bearer.token.as_encoded_bytes()["Bearer ".len()..]).to_vec()
+    }
+
     pub fn endpoint(&self) -> &str {
         &self.endpoint
     }
@@ -164,9 +178,12 @@ fn parse_endpoint(address: &str) -> Result<(Endpoint, bool)> {
     })
 }
 
-/// Adds the token to each call.
+/// Adds the token to each call, and the trace if there is one.
 #[derive(Clone, Debug)]
-pub struct Bearer(AsciiMetadataValue);
+pub struct Bearer {
+    token: AsciiMetadataValue,
+    trace: Option<AsciiMetadataValue>,
+}
 
 impl Bearer {
     fn new(token: &str) -> Result<Self> {
@@ -177,13 +194,16 @@ impl Bearer {
             Reason::BadToken.because("the token is empty, or has a character that no token has")
         })?;
         header.set_sensitive(true);
-        Ok(Self(header))
+        Ok(Self { token: header, trace: None })
     }
 }
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
+        request.metadata_mut().insert("authorization", self.token.clone());
+        if let Some(trace) = &self.trace {
+            request.metadata_mut().insert("traceparent", trace.clone());
+        }
         Ok(request)
     }
 }
@@ -213,6 +233,7 @@ services! {
     files: FileServiceClient,
     hosts: HostServiceClient,
     images: ImageServiceClient,
+    joins: JoinServiceClient,
     keys: KeyServiceClient,
     lints: LintServiceClient,
     manifests: ManifestServiceClient,
@@ -222,12 +243,14 @@ services! {
     ports: PortServiceClient,
     previews: PreviewServiceClient,
     processes: ProcessServiceClient,
+    regions: RegionServiceClient,
     sandboxes: SandboxServiceClient,
     secrets: SecretServiceClient,
     sessions: SessionServiceClient,
     snapshots: SnapshotServiceClient,
     storage: StorageServiceClient,
     tenants: TenantServiceClient,
+    usage: UsageServiceClient,
     volumes: VolumeServiceClient,
     workflows: WorkflowServiceClient,
 }
@@ -251,7 +274,7 @@ mod tests {
     #[tokio::test]
     async fn the_token_is_trimmed_and_never_shown() {
         let client = Client::new("127.0.0.1:1", " hunter2\r\n").unwrap();
-        assert_eq!(client.bearer.0, "Bearer hunter2");
+        assert_eq!(client.bearer.token, "Bearer hunter2");
         let refusal = client.with_token("hunter2 x").unwrap_err();
         assert!(!format!("{client:?} {:?} {refusal:?}", client.raw()).contains("hunter2"));
     }

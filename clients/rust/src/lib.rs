@@ -41,6 +41,7 @@ mod policies;
 mod port;
 mod previews;
 mod processes;
+mod regions;
 mod resolve;
 mod resume;
 mod sandboxes;
@@ -50,6 +51,7 @@ mod snapshots;
 mod storage;
 mod tls;
 mod upload;
+mod usage;
 mod volumes;
 mod wait;
 mod watch;
@@ -57,15 +59,15 @@ mod watch;
 pub use berth_api::{
     self, Fault, Reason,
     common::v1::{
-        Durability, DurablePoint, MountDriver, Quota, Recovery, Resources, Runtime, SavedMemory,
-        SnapshotSchedule,
+        Durability, DurablePoint, MountDriver, Quota, Recovery, ReplicationRule, Residency,
+        Resources, Runtime, SavedMemory, SnapshotSchedule,
     },
     file::v1::{FileEvent, FileInfo},
     limits::Labels,
     mount::v1::{Mount, Pin, Probe},
     policy::v1::{
         AuditEvent, CheckPolicyRequest, EditOptions, EditReview, Effect, Key, Policy, Preview,
-        Secret, Tenant, Workflow,
+        Region, Secret, Tenant, Workflow,
     },
     process::v1::{Command, Exit, Output, Process, TerminalSize},
     scheduler::v1::{
@@ -75,7 +77,9 @@ pub use berth_api::{
         Change, CreateManifestRequest, DiffRequest, DiffResponse, Finding, Image, LintRequest,
         LintResponse, LintSummary, Manifest, MergeRequest, MergeResponse, RegistrySource, Snapshot,
     },
-    volume::v1::{BeginSessionRequest, Briefing, Event as LogEvent, Session, Step, Volume},
+    volume::v1::{
+        BeginSessionRequest, Briefing, Event as LogEvent, Promotion, Session, Step, Volume,
+    },
 };
 
 pub use crate::{

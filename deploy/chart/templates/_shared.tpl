@@ -1,17 +1,21 @@
-{{/* The services, and the keys of the Secret that each needs. Those in `optional` may be missing from it. */}}
+{{/* The services, and the keys of the Secret that each needs. Those in `optional` may be missing from it.
+A `regional` service calls the other regions. */}}
 {{- define "berth.needs" -}}
 gateway:
   required: [BERTH_REDIS_URL]
 policy:
   required: [BERTH_DATABASE_URL, BERTH_REDIS_URL, BERTH_ADMIN_TOKEN, BERTH_MASTER_KEY]
   optional: [BERTH_OLD_MASTER_KEYS]
+  regional: true
 scheduler:
   required: [BERTH_DATABASE_URL, BERTH_REDIS_URL]
 volume:
   required: [BERTH_DATABASE_URL]
+  regional: true
 snapshot:
   required: [BERTH_DATABASE_URL, BERTH_MASTER_KEY]
   optional: [BERTH_OLD_MASTER_KEYS, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY]
+  regional: true
 data-mount:
   required: [BERTH_DATABASE_URL]
   optional: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY]
@@ -24,6 +28,11 @@ data-mount:
 {{- $id := printf "%s-%s" $.top.Release.Name $name }}
 {{ include $.each (dict "top" $.top "name" $name "id" $id "own" $own "needs" $needs) }}
 {{- end }}
+{{- end }}
+
+{{/* Not empty if this service has another region to call. */}}
+{{- define "berth.callsPeers" -}}
+{{- if and .needs.regional (omit (.top.Values.peers | default dict) (.top.Values.region | default "")) }}true{{ end }}
 {{- end }}
 
 {{- define "berth.mesh" -}}

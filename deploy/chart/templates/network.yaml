@@ -29,6 +29,10 @@ spec:
     - ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
     - { to: [{{ toJson $mesh }}], ports: [{ port: 7700 }] }
     - to: {{ concat $peers.hosts $peers.stores | toJson }}
+    {{- if include "berth.callsPeers" . }}
+    {{- if not $peers.peers }}{{ fail "networkPolicy.peers must have the addresses of the other regions' gateways" }}{{ end }}
+    - to: {{ toJson $peers.peers }}
+    {{- end }}
     {{- end }}
 {{- end }}
 

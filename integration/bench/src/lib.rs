@@ -24,6 +24,7 @@ mod moving;
 mod pause;
 mod placement;
 mod quiet;
+mod regions;
 mod report;
 mod restic;
 mod rig;
@@ -31,11 +32,13 @@ mod runs;
 mod runsc;
 mod sample;
 mod sandbox;
+mod scale;
 mod scoped;
 mod sealed;
 mod server;
 mod statistics;
 mod stores;
+mod telemetry;
 mod toolbox;
 
 use std::{collections::BTreeSet, path::Path, time::Duration};
@@ -73,10 +76,13 @@ const MICROVMS: Setup = Setup { spares: 0, ..WARM_MICROVMS };
 
 /// Neighbours with the same set-up share a mesh, unless it is a region, whose hosts they change,
 /// or sealed.
-const BENCHMARKS: [(&str, Setup, Benchmark); 50] = [
+const BENCHMARKS: [(&str, Setup, Benchmark); 53] = [
     ("create", COLD, |rig| sandbox::create_cold(rig).boxed_local()),
     ("logging", COLD, |rig| runs::logging(rig).boxed_local()),
     ("events", COLD, |rig| runs::million(rig).boxed_local()),
+    ("replicate", COLD, |rig| regions::replicate(rig).boxed_local()),
+    ("telemetry", COLD, |rig| telemetry::exec_rate(rig).boxed_local()),
+    ("scale", COLD, |rig| scale::hundred_thousand(rig).boxed_local()),
     ("paused-memory", COLD, |rig| pause::thousand(rig).boxed_local()),
     ("fork-small", WARM, |rig| fork::small(rig).boxed_local()),
     ("fork-large", WARM, |rig| fork::large(rig).boxed_local()),

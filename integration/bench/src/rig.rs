@@ -76,6 +76,15 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start(parent: &Path, setup: Setup) -> Result<Self> {
+        Self::start_with(parent, setup, |_| ()).await
+    }
+
+    /// `adjust` has the last word on the command `berth dev`.
+    pub async fn start_with(
+        parent: &Path,
+        setup: Setup,
+        adjust: impl FnOnce(&mut Command),
+    ) -> Result<Self> {
         let Setup { runtime, spares, region, sealed, network, logging, buckets } = setup;
         let directory = std::path::absolute(parent)
             .and_then(|parent| TempDir::with_prefix_in("berth-bench-", parent))
@@ -107,6 +116,7 @@ impl Rig {
             } else if let Some(minio) = &minio {
                 dev.args(["--hosts", "2"]).envs(minio.variables());
             }
+            adjust(dev);
         })
         .with_context(|| fs::read_to_string(&log).unwrap_or_default().trim().to_owned())?;
 

@@ -1,6 +1,7 @@
 //! `docker-compose.yml`, run for real, and the partitions that only its networks allow.
 
 pub mod project;
+mod regions;
 mod stack;
 
 use std::time::{Duration, SystemTime};

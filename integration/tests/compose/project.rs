@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use crate::harness::programs;
 
-/// Each project has eleven containers, and short leases that a busy machine would miss.
+/// Each project has twelve containers or more, and short leases that a busy machine would miss.
 static TURN: Mutex<()> = Mutex::const_new(());
 
 fn top() -> PathBuf {
@@ -62,6 +62,12 @@ impl Project {
         let token = secrets.lines().find_map(|line| line.strip_prefix("BERTH_ADMIN_TOKEN="));
         let name = format!("berth-test-{:08x}", rand::random::<u32>());
         Self { name, admin_token: token.unwrap().into(), overrides, directory, _turn }
+    }
+
+    /// Turns on the profile `regions`.
+    pub fn add_region(&self) {
+        let mut script = Command::new(top().join("scripts/compose-secrets"));
+        output(script.arg("--regions").arg(self.directory.path().join("env")));
     }
 
     /// The id of a service's container.

@@ -1,9 +1,11 @@
 //! Actions that no restore, fork or crash repeats, and approvals.
 
 use berth_api::{Reason, policy::v1::effect::State, volume::v1::event::Kind};
-use berth_client::{Effect, Key, command};
+use berth_client::{Client, Effect, Key, Residency, Sandbox, command};
+use berth_dev::Manifest;
 use futures::future::join_all;
 use rustix::process::{Signal, kill_process};
+use tempfile::TempDir;
 
 use super::{
     API, BEARER, TOKEN, VERSIONS, mentions,
@@ -247,5 +249,41 @@ fn a_grant_is_good_for_one_action_while_its_sandbox_sleeps() {
         assert!(
             !site.mock.seen("/receipt/override")[0].headers.contains_key("x-http-method-override")
         );
+    });
+}
+
+#[test]
+fn a_volume_takes_its_ledger_to_another_region_where_its_policy_and_secret_work() {
+    let store = TempDir::new().unwrap();
+    let settings =
+        [("BERTH_OBJECT_STORE", store.path().to_str().unwrap()), ("BERTH_DEV_REGIONS", "2")];
+    sealed_alone(&settings, async |site| {
+        let regions = vec!["region-1".into(), "region-2".into()];
+        let residency = Some(Residency { regions, replicate: vec![<_>::default()] });
+        let tenant = berth_client::Tenant { name: site.id.clone(), residency, ..<_>::default() };
+        site.mesh.admin().update_tenant(tenant, &["residency"]).await.unwrap();
+        site.set_secret("token", TOKEN).await.unwrap();
+        let rules = [API, "host: api.test, paths: [/receipt/paid, /receipt/new], effect: true"];
+        let policy = site.start_with("box", &rules).await.policy;
+        assert_eq!(site.post("box", "paid", "-d amount=5").await.0, 201);
+
+        let second =
+            Manifest::load(&site.mesh.dev.directory.join("regions/region-2")).unwrap().unwrap();
+        let abroad = Client::new(second.url("gateway"), &site.token).unwrap();
+        eventually("the image is there", async || abroad.get_image("tools").await.is_ok()).await;
+        abroad.promote_volume("box", false).await.unwrap();
+        let new = Sandbox { image: "tools".into(), volume: "box".into(), policy, ..<_>::default() };
+        abroad.create_sandbox("box", new).await.unwrap();
+        for path in ["paid", "new"] {
+            let url = format!("https://api.test/receipt/{path}");
+            let outcome =
+                abroad.run("box", command(["curl", "-fsS", "-d", "amount=5", &url])).await.unwrap();
+            assert_eq!(outcome.exit.code, 0, "{outcome:?}");
+            assert_eq!(site.mock.credentials(&format!("/receipt/{path}")), [BEARER]);
+        }
+        eventually("both are in the first region's ledger", async || {
+            site.effects(State::Answered).await.len() == 2
+        })
+        .await;
     });
 }

@@ -101,6 +101,13 @@ impl Tenant {
         }
     }
 
+    /// The same tenant, in another region.
+    pub fn at(&self, mesh: &Arc<Mesh>) -> Self {
+        let (id, uid, token) = (self.id.clone(), self.uid.clone(), self.token.clone());
+        let client = Client::new(mesh.endpoint(), &token).unwrap();
+        Self { id, uid, token, mesh: mesh.clone(), client, tidy: false }
+    }
+
     /// Has its sandboxes deleted when its test ends, as on the shared mesh.
     pub fn tidy(mut self) -> Self {
         self.tidy = true;

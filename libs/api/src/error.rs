@@ -65,6 +65,10 @@ reasons! {
     TenantNotEmpty = "TENANT_NOT_EMPTY", FailedPrecondition;
     /// Another sandbox has the volume.
     VolumeInUse = "VOLUME_IN_USE", FailedPrecondition;
+    /// The volume's home is the metadata's `region`, whose gateway is at its `address`.
+    WrongRegion = "WRONG_REGION", FailedPrecondition;
+    /// The metadata's `region` did not answer.
+    RegionUnreachable = "REGION_UNREACHABLE", FailedPrecondition;
     /// The host lacks files that the database says it has.
     FilesMissing = "FILES_MISSING", DataLoss;
     /// The metadata's `host` is lost, and what it held cannot be had elsewhere.

@@ -4,6 +4,7 @@ mod carried;
 mod driver;
 mod error;
 mod event;
+mod finding;
 pub mod limits;
 pub mod name;
 pub mod path;
@@ -43,8 +44,14 @@ macro_rules! redacted {
 redacted!(
     mesh::v1::Grant,
     mesh::v1::MountGrant,
+    mesh::v1::ShareFilesKeyRequest,
+    mesh::v1::ShareFilesKeyResponse,
+    mesh::v1::SharedEffect,
+    mesh::v1::SharedSecret,
+    mesh::v1::SharedTenant,
     mesh::v1::StoreAccess,
     mesh::v1::UnlockMountResponse,
+    policy::v1::CreateJoinTokenResponse,
     policy::v1::CreateKeyResponse,
     policy::v1::CreatePreviewResponse,
     policy::v1::CreateTenantResponse,

@@ -33,6 +33,9 @@ const PERIODS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::fro
 const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
 
+/// In the answer to a recovery.
+pub const FINDINGS: usize = 10_000;
+
 /// The usual name of a workspace's handoff.
 pub const HANDOFF: &str = "PROGRESS.md";
 

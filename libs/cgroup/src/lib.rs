@@ -126,6 +126,26 @@ impl Cgroup {
         events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
     }
 
+    /// The CPU time that it has used. Zero if it is gone.
+    pub fn cpu_time(&self) -> Duration {
+        match self.unified {
+            true => Duration::from_micros(self.figure("cpu", "cpu.stat", "usage_usec ")),
+            false => Duration::from_nanos(self.figure("cpuacct", "cpuacct.usage", "")),
+        }
+    }
+
+    /// Its memory, without the cache of files that it has not lately used.
+    pub fn memory_bytes(&self) -> u64 {
+        let all = if self.unified { "memory.current" } else { "memory.usage_in_bytes" };
+        let idle = self.figure("memory", "memory.stat", "inactive_file ");
+        self.figure("memory", all, "").saturating_sub(idle)
+    }
+
+    fn figure(&self, controller: &str, file: &str, prefix: &str) -> u64 {
+        let text = fs::read_to_string(self.file(controller, file)).unwrap_or_default();
+        text.lines().find_map(|line| line.strip_prefix(prefix)?.parse().ok()).unwrap_or(0)
+    }
+
     pub fn members(&self) -> io::Result<Vec<Pid>> {
         let listed = gone_is_none(fs::read_to_string(self.file("freezer", "cgroup.procs")))?;
         Ok(listed

@@ -14,6 +14,7 @@ use crate::Manifest;
 const STORE: &str = "BERTH_OBJECT_STORE";
 const MASTER_KEY: &str = "BERTH_MASTER_KEY";
 const OLD_MASTER_KEYS: &str = "BERTH_OLD_MASTER_KEYS";
+pub(crate) const REGION_TOKEN: &str = "BERTH_REGION_TOKEN";
 const PREVIEW_URL: &str = "BERTH_PREVIEW_URL";
 const MESH_LISTENERS: &str = "BERTH_MESH_LISTENERS";
 const HOST_LABELS: &str = "BERTH_HOST_LABELS";
@@ -33,7 +34,7 @@ fn not_empty(name: &str) -> Option<OsString> {
 
 pub(crate) fn withhold_secrets(command: &mut Command) {
     // The shell may have another mesh's tokens.
-    for name in ["BERTH_TOKEN", "BERTH_ADMIN_TOKEN", MASTER_KEY, OLD_MASTER_KEYS] {
+    for name in ["BERTH_TOKEN", "BERTH_ADMIN_TOKEN", MASTER_KEY, OLD_MASTER_KEYS, REGION_TOKEN] {
         command.env_remove(name);
     }
     // Or its certificates. The gateway of a `berth dev` is plain.
@@ -45,9 +46,13 @@ pub(crate) fn withhold_secrets(command: &mut Command) {
     }
 }
 
-/// An empty `BERTH_OBJECT_STORE` asks for a mesh with no store.
-pub(crate) fn give_store(command: &mut Command, directory: &Path) {
-    let store = env::var_os(STORE).unwrap_or_else(|| directory.join("objects").into());
+/// An empty `BERTH_OBJECT_STORE` asks for a mesh with no store. Each further region has a `part` of it.
+pub(crate) fn give_store(command: &mut Command, directory: &Path, part: Option<&str>) {
+    let store = match (env::var_os(STORE), part) {
+        (None, _) => directory.join("objects").into(),
+        (Some(store), Some(part)) if !store.is_empty() => Path::new(&store).join(part).into(),
+        (Some(store), _) => store,
+    };
     if !store.is_empty() {
         command.envs(of_the_store()).env(STORE, store);
     }
@@ -56,6 +61,10 @@ pub(crate) fn give_store(command: &mut Command, directory: &Path) {
 pub(crate) fn give_master_keys(command: &mut Command, manifest: &Manifest) {
     command.env(MASTER_KEY, not_empty(MASTER_KEY).unwrap_or_else(|| (&manifest.master_key).into()));
     command.envs(not_empty(OLD_MASTER_KEYS).map(|keys| (OLD_MASTER_KEYS, keys)));
+}
+
+pub(crate) fn give_region_token(command: &mut Command) {
+    command.envs(not_empty(REGION_TOKEN).map(|token| (REGION_TOKEN, token)));
 }
 
 pub(crate) fn give_preview_url(command: &mut Command, manifest: &Manifest) {

@@ -10,30 +10,33 @@
 //! postgres/         the database
 //! objects/          the object store, unless BERTH_OBJECT_STORE names another
 //! hosts/host-N/     all of one host's state
+//! regions/region-N/ all of this again, for each region after the first
 //! ```
 
-mod authority;
 mod certificates;
 mod doctor;
 mod environment;
 mod handle;
 mod host;
+mod link;
 mod manifest;
 mod mesh;
 mod outage;
 mod postgres;
 mod programs;
 mod ready;
+mod regions;
 mod supervise;
 
+pub use berth_authority::{Authority, Issued, keep_renewed};
 pub use berth_service::{Member, Peer};
 
 pub use self::{
-    authority::{Authority, Issued, keep_renewed},
     doctor::{Finding, examine},
     handle::DevMesh,
+    link::Link,
     manifest::{Listener, Manifest},
-    mesh::run,
+    mesh::{Shape, run},
     outage::{bring_up, destroy_host, take_down},
     programs::Programs,
 };

@@ -3,14 +3,13 @@
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    fs::{self, File},
-    io::{self, Write},
+    fs, io,
     net::SocketAddr,
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
+pub(crate) use berth_authority::write_private;
 use berth_service::{Dialer, Member, Peer};
 use berth_sys::port::Port;
 use serde::{Deserialize, Serialize};
@@ -39,6 +38,9 @@ pub struct Manifest {
     /// before there was one gets it at its next start.
     #[serde(default = "secret")]
     pub master_key: String,
+    /// What its regions show to each other.
+    #[serde(default = "secret")]
+    pub region_token: String,
     /// By name: `postgres`, `redis`, each service, its further replicas from `SERVICE-2` on, and
     /// each `host-N`.
     pub processes: BTreeMap<String, Listener>,
@@ -67,6 +69,7 @@ impl Manifest {
             password: secret(),
             token: String::new(),
             master_key: secret(),
+            region_token: secret(),
             processes: BTreeMap::new(),
             previews: BTreeMap::new(),
             tls: None,
@@ -185,16 +188,6 @@ fn member(name: &str) -> Option<Member> {
 
 fn secret() -> String {
     hex::encode(rand::random::<[u8; 32]>())
-}
-
-/// Writes a file that holds secrets, whole or not at all.
-pub(crate) fn write_private(path: &Path, text: &str) -> Result<()> {
-    let partial = path.with_extension("partial");
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(partial, path).with_context(|| format!("cannot write {}", path.display()))
 }
 
 #[cfg(test)]

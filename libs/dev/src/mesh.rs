@@ -7,6 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
+use berth_sys::port::Port;
+use futures::future;
 use tokio::{
     process::Command,
     signal::unix::{SignalKind, signal},
@@ -18,15 +20,25 @@ use crate::{
     manifest::write_private,
     outage, postgres,
     programs::CONTROL_SERVICES,
-    ready,
+    ready, regions,
     supervise::{self, Supervised},
 };
 
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// Runs a mesh in `directory` until SIGINT, SIGTERM or SIGHUP. It has at least `hosts` hosts, and
-/// all that it had before, since those hold data. Each service runs `replicas` times.
-pub async fn run(directory: &Path, hosts: u16, replicas: u16) -> Result<()> {
+/// How many of each thing there are to be.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub regions: u16,
+    /// In each region, as are `replicas`.
+    pub hosts: u16,
+    /// Of each service.
+    pub replicas: u16,
+}
+
+/// Runs a mesh in `directory` until SIGINT, SIGTERM or SIGHUP. It also has every region and host that it
+/// had before, since those hold data.
+pub async fn run(directory: &Path, shape: Shape) -> Result<()> {
     let programs = Programs::beside_this_one()?;
     let findings = doctor::examine(&programs);
     let lacks = |essential| -> String {
@@ -41,42 +53,24 @@ pub async fn run(directory: &Path, hosts: u16, replicas: u16) -> Result<()> {
     if !lacks(false).is_empty() {
         eprintln!("sandboxes with a policy cannot run on this machine yet:{}", lacks(false));
     }
-    for part in ["run", "logs"] {
-        let path = directory.join(part);
-        fs::create_dir_all(&path).with_context(|| format!("cannot make {}", path.display()))?;
+    let (broken, mut breakage) = mpsc::channel(1);
+    let mut meshes = Vec::new();
+    for (further, directory) in regions::directories(directory, shape.regions) {
+        meshes.push(Mesh { further, ..Mesh::prepare(&directory, shape, &programs, &broken)? });
     }
-    let directory = directory.canonicalize()?;
-    let claim = File::create(directory.join("run/lock"))?;
-    claim
-        .try_lock()
-        .map_err(|_| anyhow!("a mesh is already running in {}", directory.display()))?;
-    remove_env(&directory)?;
-
-    let mut manifest = Manifest::load(&directory)?.unwrap_or_else(Manifest::new);
-    let hosts = manifest.hosts().count().max(hosts.into());
-    let hosts: Vec<_> = (1..=hosts).map(|number| format!("host-{number}")).collect();
-    let further: Vec<_> = (2..=replicas)
-        .flat_map(|number| CONTROL_SERVICES.map(|service| format!("{service}-{number}")))
-        .collect();
-    let names = ["postgres", "redis"].into_iter().chain(CONTROL_SERVICES);
-    let _ports =
-        manifest.assign_ports(names.chain(further.iter().chain(&hosts).map(String::as_str)))?;
-    manifest.tls = certificates::begin(&directory)?;
-    certificates::issue(&manifest)?;
-    manifest.save(&directory)?;
+    regions::introduce(meshes.iter_mut().map(|mesh| (&mut mesh.manifest, &mut mesh.peers)));
+    meshes.iter().try_for_each(|mesh| mesh.manifest.save(&mesh.directory))?;
 
     let (mut interrupt, mut terminate, mut hang_up) = (
         signal(SignalKind::interrupt())?,
         signal(SignalKind::terminate())?,
         signal(SignalKind::hangup())?,
     );
-    let (broken, mut breakage) = mpsc::channel(1);
-    let mut mesh =
-        Mesh { directory, programs, manifest, broken, stores: Vec::new(), services: Vec::new() };
     let serve = async {
-        let started = tokio::time::timeout(START_TIMEOUT, mesh.start()).await;
+        let started = tokio::time::timeout(START_TIMEOUT, start(&mut meshes)).await;
         started.context("the mesh did not come up; see the logs in its directory")??;
-        keep_renewed(certificates::LIFETIME, || certificates::issue(&mesh.manifest)).await
+        let issue = || meshes.iter().try_for_each(|mesh| certificates::issue(&mesh.manifest));
+        keep_renewed(certificates::LIFETIME, issue).await
     };
     let result = tokio::select! {
         failed = serve => failed,
@@ -85,7 +79,23 @@ pub async fn run(directory: &Path, hosts: u16, replicas: u16) -> Result<()> {
         _ = terminate.recv() => Ok(()),
         _ = hang_up.recv() => Ok(()),
     };
-    result.and(mesh.stop().await)
+    future::join_all(meshes.into_iter().map(Mesh::stop)).await.into_iter().fold(result, Result::and)
+}
+
+/// The first region's `env` is the last to appear.
+async fn start(meshes: &mut [Mesh]) -> Result<()> {
+    future::try_join_all(meshes.iter_mut().map(Mesh::start)).await?;
+    let (first, others) = meshes.split_first_mut().expect("there is a region");
+    let token = ready::tenant(&first.directory, &first.manifest).await?;
+    if !others.is_empty() {
+        let admin = ready::admin(&first.directory, &first.manifest)?;
+        regions::spread(&admin, others.len() + 1).await?;
+    }
+    for mesh in others {
+        ready::known(&ready::admin(&mesh.directory, &mesh.manifest)?.with_token(&token)?).await;
+        mesh.announce(&token)?;
+    }
+    first.announce(&token)
 }
 
 struct Mesh {
@@ -95,9 +105,59 @@ struct Mesh {
     broken: mpsc::Sender<anyhow::Error>,
     stores: Vec<Supervised>,
     services: Vec<Supervised>,
+    /// The variables that tell it of the other regions.
+    peers: Vec<(&'static str, String)>,
+    /// Its name, if it is a region after the first.
+    further: Option<String>,
+    _claim: File,
+    _ports: Vec<Port>,
 }
 
 impl Mesh {
+    fn prepare(
+        directory: &Path,
+        Shape { hosts, replicas, .. }: Shape,
+        programs: &Programs,
+        broken: &mpsc::Sender<anyhow::Error>,
+    ) -> Result<Self> {
+        for part in ["run", "logs"] {
+            let path = directory.join(part);
+            fs::create_dir_all(&path).with_context(|| format!("cannot make {}", path.display()))?;
+        }
+        let directory = directory.canonicalize()?;
+        let claim = File::create(directory.join("run/lock"))?;
+        claim
+            .try_lock()
+            .map_err(|_| anyhow!("a mesh is already running in {}", directory.display()))?;
+        remove_env(&directory)?;
+
+        let mut manifest = Manifest::load(&directory)?.unwrap_or_else(Manifest::new);
+        let hosts = manifest.hosts().count().max(hosts.into());
+        let hosts: Vec<_> = (1..=hosts).map(|number| format!("host-{number}")).collect();
+        let further: Vec<_> = (2..=replicas)
+            .flat_map(|number| CONTROL_SERVICES.map(|service| format!("{service}-{number}")))
+            .collect();
+        let names = ["postgres", "redis"].into_iter().chain(CONTROL_SERVICES);
+        let ports =
+            manifest.assign_ports(names.chain(further.iter().chain(&hosts).map(String::as_str)))?;
+        manifest.tls = certificates::begin(&directory)?;
+        certificates::issue(&manifest)?;
+        let (programs, broken, (stores, services, peers)) =
+            (programs.clone(), broken.clone(), <_>::default());
+        Ok(Self {
+            directory,
+            programs,
+            manifest,
+            broken,
+            stores,
+            services,
+            peers,
+            further: None,
+            _claim: claim,
+            _ports: ports,
+        })
+    }
+
     async fn start(&mut self) -> Result<()> {
         let postgres = postgres::prepare(&self.directory, &self.manifest).await?;
         self.stores.push(self.supervise("postgres", postgres));
@@ -111,8 +171,11 @@ impl Mesh {
         for name in self.manifest.hosts() {
             self.services.push(self.supervise(name, self.host_agent(name)));
         }
+        ready::mesh(&self.directory, &self.manifest).await
+    }
 
-        self.manifest.token = ready::mesh(&self.directory, &self.manifest).await?;
+    fn announce(&mut self, token: &str) -> Result<()> {
+        self.manifest.token = token.into();
         self.manifest.save(&self.directory)?;
         let (path, endpoint) = (self.directory.join("env"), self.manifest.url("gateway"));
         let Manifest { token, admin_token, .. } = &self.manifest;
@@ -129,8 +192,8 @@ impl Mesh {
 
     async fn stop(self) -> Result<()> {
         let unlisted = remove_env(&self.directory);
-        futures::future::join_all(self.services.into_iter().map(Supervised::stop)).await;
-        futures::future::join_all(self.stores.into_iter().map(Supervised::stop)).await;
+        future::join_all(self.services.into_iter().map(Supervised::stop)).await;
+        future::join_all(self.stores.into_iter().map(Supervised::stop)).await;
         let release = |name| {
             host::release(&host::directory(&self.directory, name))
                 .with_context(|| format!("cannot release {name}"))
@@ -167,17 +230,27 @@ impl Mesh {
         if matches!(service, "gateway" | "policy" | "scheduler") {
             command.env("BERTH_REDIS_URL", self.manifest.redis_url());
         }
+        if matches!(service, "policy" | "volume" | "snapshot") {
+            environment::give_region_token(&mut command);
+            command.envs(self.peers.iter().cloned());
+        }
         if service == "snapshot" {
-            environment::give_store(&mut command, &self.directory);
+            environment::give_store(&mut command, &self.directory, self.further.as_deref());
             environment::give_master_keys(&mut command, &self.manifest);
         }
         if service == "data-mount" {
-            environment::give_store(&mut command, &self.directory);
+            environment::give_store(&mut command, &self.directory, self.further.as_deref());
             environment::give_listeners(&mut command, &self.manifest);
         }
         if service == "policy" {
             command.env("BERTH_ADMIN_TOKEN", &self.manifest.admin_token);
             environment::give_master_keys(&mut command, &self.manifest);
+            command.envs(
+                self.manifest
+                    .tls
+                    .as_ref()
+                    .map(|tls| ("BERTH_HOST_AUTHORITY", tls.join("authority"))),
+            );
             environment::give_preview_url(&mut command, &self.manifest);
         }
         if service == "gateway" {
@@ -192,7 +265,7 @@ impl Mesh {
             .args(["--name", name])
             .arg("--data-dir")
             .arg(host::directory(&self.directory, name));
-        environment::give_store(&mut command, &self.directory);
+        environment::give_store(&mut command, &self.directory, self.further.as_deref());
         environment::give_labels(&mut command, name);
         environment::give_listeners(&mut command, &self.manifest);
         command.arg("--guest-agent").arg(self.programs.guest_agent());

@@ -10,7 +10,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::{Manifest, Member, outage, programs::CONTROL_SERVICES};
 
-const TENANT: &str = "dev";
+pub(crate) const TENANT: &str = "dev";
 const POLL: Duration = Duration::from_millis(25);
 
 async fn until(mut condition: impl AsyncFnMut() -> bool) {
@@ -28,16 +28,22 @@ pub(crate) async fn database(directory: &Path) {
     .await;
 }
 
-/// Returns a token of the tenant `dev`. It does not wait for a process that is kept down.
-pub(crate) async fn mesh(directory: &Path, manifest: &Manifest) -> Result<String> {
+/// A client of a gateway that is not kept down.
+pub(crate) fn admin(directory: &Path, manifest: &Manifest) -> Result<Client> {
+    let gateway =
+        manifest.replicas("gateway").find(|name| !outage::down_file(directory, name).exists());
+    Ok(Client::new(manifest.url(gateway.unwrap_or("gateway")), &manifest.admin_token)?)
+}
+
+/// It does not wait for a process that is kept down.
+pub(crate) async fn mesh(directory: &Path, manifest: &Manifest) -> Result<()> {
     let is_down = |name: &str| outage::down_file(directory, name).exists();
     for name in CONTROL_SERVICES.iter().flat_map(|service| manifest.replicas(service)) {
         let mut health = HealthClient::new(manifest.dial(name, &Member::Gateway)?);
         until(async || is_down(name) || health.check(HealthCheckRequest::default()).await.is_ok())
             .await;
     }
-    let gateway = manifest.replicas("gateway").find(|name| !is_down(name)).unwrap_or("gateway");
-    let admin = Client::new(manifest.url(gateway), &manifest.admin_token)?;
+    let admin = admin(directory, manifest)?;
     until(async || {
         let hosts: Vec<_> =
             admin.list_hosts(<_>::default()).try_collect().await.unwrap_or_default();
@@ -47,7 +53,17 @@ pub(crate) async fn mesh(directory: &Path, manifest: &Manifest) -> Result<String
         manifest.hosts().all(|name| is_down(name) || is_ready(name))
     })
     .await;
+    Ok(())
+}
 
+/// Until the client's token works.
+pub(crate) async fn known(client: &Client) {
+    until(async || client.get_tenant("").await.is_ok()).await;
+}
+
+/// Returns a token of the tenant `dev`.
+pub(crate) async fn tenant(directory: &Path, manifest: &Manifest) -> Result<String> {
+    let admin = admin(directory, manifest)?;
     if !manifest.token.is_empty() && admin.with_token(&manifest.token)?.get_tenant("").await.is_ok()
     {
         return Ok(manifest.token.clone());

@@ -112,6 +112,11 @@ impl Pool {
         self.root.join("templates")
     }
 
+    pub fn size_bytes(&self) -> io::Result<u64> {
+        let space = rustix::fs::fstatvfs(&self.handle)?;
+        Ok(space.f_blocks * space.f_frsize)
+    }
+
     pub fn free_bytes(&self) -> io::Result<u64> {
         let space = rustix::fs::fstatvfs(&self.handle)?;
         Ok(space.f_bavail * space.f_frsize)

@@ -96,7 +96,8 @@ impl Pool {
         self.size / 2
     }
 
-    pub(crate) fn stored_by(&self, tenant: Uuid) -> io::Result<u64> {
+    /// All that counts against a tenant's limit.
+    pub fn stored_by(&self, tenant: Uuid) -> io::Result<u64> {
         self.storage_figure(tenant, "referenced")
     }
 

@@ -116,6 +116,15 @@ impl Instance {
         self.cgroup.saw_oom_kill()
     }
 
+    /// The bytes that have left its network namespace. Nothing once it has ended.
+    pub fn sent_bytes(&self) -> Option<u64> {
+        let table =
+            fs::read_to_string(format!("/proc/{}/net/dev", self.pid()?.as_raw_nonzero())).ok()?;
+        let figures = table.lines().find_map(|line| line.trim_start().strip_prefix("eth0:"))?;
+        // Eight figures of what it has received come first.
+        figures.split_whitespace().nth(8)?.parse().ok()
+    }
+
     /// The start of its [`PANIC_LOG`], which a guest may have written.
     pub fn panic_log(&self) -> String {
         let (log, mut bytes) = (fs::File::open(self.directory.join(PANIC_LOG)), Vec::new());

@@ -12,6 +12,8 @@ pub enum Access {
     Tenant,
     Admin,
     TenantOrAdmin,
+    Region,
+    Joining,
     Mesh,
 }
 
@@ -22,6 +24,8 @@ impl Access {
             (Self::Anyone, _)
                 | (Self::Tenant | Self::TenantOrAdmin, Caller::Tenant(_))
                 | (Self::Admin | Self::TenantOrAdmin, Caller::Admin)
+                | (Self::Region, Caller::Region)
+                | (Self::Joining, Caller::Joining)
                 | (Self::Mesh, Caller::Mesh)
         )
     }
@@ -70,11 +74,12 @@ impl Method {
             (Access::Mesh, Member::Host(_)) => HOSTS_ALONE.contains(&name) || HOSTS.contains(&name),
             (Access::Mesh, Member::Gateway) => GATEWAY.contains(&name),
             (Access::Mesh, _) if name == "UnlockMount" => *member == Member::DataMount,
+            (Access::Mesh, _) if name == "ShareFilesKey" => *member == Member::Policy,
             (Access::Mesh, _) => !HOSTS_ALONE.contains(&name),
             (_, Member::Gateway) => true,
             (_, Member::Policy) => SWEEPS.contains(&name),
-            // For a session's step.
-            (_, Member::Volume) => name == "CreateSnapshot",
+            // For a session's step, and to hand a volume over to another region.
+            (_, Member::Volume) => matches!(name, "CreateSnapshot" | "StopSandbox"),
             _ => false,
         }
     }
@@ -114,7 +119,8 @@ const TRANSFERS: &[&str] = &[
     "StopSandbox", "PauseSandbox", "CreateMount", "RepinMount", "VerifyMount", "DiffMount",
     "Diff", "Lint", "Merge", "ApplyMerge", "CreateManifest", "ReplayManifest", "InspectHandoff",
     "BeginSession", "AckSession", "StepSession", "EndSession", "RunErrand", "RunCommand",
-    "VerifyEvents",
+    "VerifyEvents", "PromoteVolume", "HandOverVolume", "SendHead", "RecoverRegion",
+    "RecoverRecords", "MarkRestored", "Resend", "Repost",
 ];
 
 #[rustfmt::skip]
@@ -127,7 +133,7 @@ const WAITS: &[&str] = &[
 const ROUTINE: &[&str] = &[
     "Authenticate", "LocateHost", "RenewLease", "ReportHost", "ResolvePreview", "WatchGrant",
     "RecordAudit", "DescribeBinding", "RenewMount", "UnlockMount", "RecordCalls", "FlushCalls",
-    "FollowEvents",
+    "FollowEvents", "DescribeBacklogs", "RecordUsage", "ReadMeters",
 ];
 
 /// The mesh's calls that only a host makes. Each names the host, for [`crate::check_host`].
@@ -145,6 +151,8 @@ const HOSTS_ALONE: &[&str] = &[
     "RunErrand",
     "ClaimEffect",
     "RecordOutcome",
+    "RecordUsage",
+    "RenewCertificate",
 ];
 
 /// Those that a host may make as well as the services.
@@ -193,15 +201,21 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
         &["ListEffects", "GetEffect", "DecideEffect", "SettleEffect"]),
     ("berth.policy.v1.WorkflowService", Some(Route::Policy), Access::Tenant,
         &["RegisterWorkflow", "GetWorkflow", "SettleWorkflow", "DeleteWorkflow"]),
+    ("berth.policy.v1.JoinService", Some(Route::Policy), Access::Admin, &["CreateJoinToken"]),
+    ("berth.policy.v1.JoinService", Some(Route::Policy), Access::Joining, &["Join"]),
+    ("berth.policy.v1.RegionService", Some(Route::Policy), Access::TenantOrAdmin, &["ListRegions"]),
+    ("berth.policy.v1.RegionService", Some(Route::Policy), Access::Admin, &["RecoverRegion"]),
     ("berth.scheduler.v1.HostService", Some(Route::Scheduler), Access::Admin,
         &["GetHost", "ListHosts", "CordonHost", "UncordonHost", "DrainHost", "DeleteHost"]),
     ("berth.scheduler.v1.SandboxService", Some(Route::Scheduler), Access::Tenant,
         &["CreateSandbox", "GetSandbox", "ListSandboxes", "UpdateSandbox", "StopSandbox",
           "StartSandbox", "PauseSandbox", "ResumeSandbox", "ForkSandbox", "RestoreSandbox",
           "DeleteSandbox", "WaitSandbox", "WatchSandboxes"]),
+    ("berth.scheduler.v1.UsageService", Some(Route::Scheduler), Access::TenantOrAdmin,
+        &["GetUsage", "ReadMeters"]),
     ("berth.volume.v1.VolumeService", Some(Route::Volume), Access::Tenant,
         &["CreateVolume", "GetVolume", "ListVolumes", "UpdateVolume", "DeleteVolume",
-          "ExportVolume", "WaitVolume"]),
+          "ExportVolume", "WaitVolume", "PromoteVolume"]),
     ("berth.volume.v1.EventService", Some(Route::Volume), Access::Tenant,
         &["ListEvents", "WatchEvents", "VerifyEvents", "AddNote"]),
     ("berth.volume.v1.SessionService", Some(Route::Volume), Access::Tenant,
@@ -229,23 +243,33 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
           "RemoveFile", "WatchFiles", "ReadTree", "WriteTree"]),
     ("berth.port.v1.PortService", Some(Route::Sandbox), Access::Tenant, &["ConnectPort"]),
 
+    ("berth.mesh.v1.AccountPeerService", Some(Route::Policy), Access::Region,
+        &["Greet", "Share", "Resend"]),
+    ("berth.mesh.v1.VolumePeerService", Some(Route::Volume), Access::Region,
+        &["OfferVolume", "WithdrawVolume", "HandOverVolume"]),
+    ("berth.mesh.v1.ReplicaPeerService", Some(Route::Snapshot), Access::Region,
+        &["BeginReplica", "FindMissing", "SendPack", "CommitReplica", "DeleteReplica"]),
+
+    ("berth.mesh.v1.OutboxMeshService", None, Access::Mesh,
+        &["SetResidency", "DescribeBacklogs", "Repost"]),
+    ("berth.mesh.v1.RecoveryMeshService", None, Access::Mesh, &["ListStoredTenants", "RecoverRecords"]),
     ("berth.mesh.v1.PolicyMeshService", None, Access::Mesh,
         &["Authenticate", "ResolvePreview", "DescribePolicy", "WatchGrant", "RecordAudit",
           "RewrapSecretKeys", "UnlockMount", "ClaimEffect", "RecordOutcome", "ReviewEdit",
-          "ConcludeEdit"]),
+          "ConcludeEdit", "FlushLedger", "DescribeRegion", "RenewCertificate"]),
     ("berth.mesh.v1.SchedulerMeshService", None, Access::Mesh,
         &["RegisterHost", "ReportHost", "LocateHost", "RouteSandbox", "DescribeSandbox",
           "PlaceData", "LimitTenant", "ForgetTenant", "RenewLease", "JoinTenant", "DiscardFiles",
-          "DescribeBinding", "ListBound", "ReplaySnapshot"]),
+          "DescribeBinding", "ListBound", "ReplaySnapshot", "RenameVolume", "RecordUsage"]),
     ("berth.mesh.v1.VolumeMeshService", None, Access::Mesh,
         &["DescribeVolume", "AttachVolume", "RecordRestore", "DetachVolume", "InspectVolume",
           "RelocateVolume", "DrainVolumes", "StrandVolumes", "CountVolumes", "RecordEvent",
           "ForgetSnapshot", "DescribeSession", "RecordCalls", "CloseGate", "FollowEvents",
-          "RunErrand"]),
+          "RunErrand", "DescribeCopy", "MarkRestored"]),
     ("berth.mesh.v1.SnapshotMeshService", None, Access::Mesh,
         &["DescribeSnapshot", "DescribeImage", "TakeHold", "ReleaseHolds", "TakePeriodicSnapshot",
           "TakePoint", "DescribeHeads", "FenceHead", "ForgetHead", "LocateFiles", "FlushHost",
-          "DestroyTenant", "InspectHandoff"]),
+          "DestroyTenant", "InspectHandoff", "ShareFilesKey", "SendHead"]),
     ("berth.mesh.v1.MountMeshService", None, Access::Mesh,
         &["DescribeMounts", "RenewMount", "ReadPin"]),
     ("berth.mesh.v1.HostMeshService", None, Access::Mesh,
@@ -254,7 +278,7 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
           "EnsureStopped", "EnsureMemorySnapshot", "EnsurePaused", "EnsureRevived", "MarkSandbox",
           "EnsurePoint", "UploadFiles", "AdoptVolume", "DisownVolume", "TryMount", "FlushMounts",
           "ListScratch", "EnsureGate", "FlushCalls", "RunCommand", "SeedFile", "ApplyMerge",
-          "SettleMerge"]),
+          "SettleMerge", "ReadMeters"]),
 ];
 
 static METHODS: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {

@@ -4,7 +4,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
-use clap::{Args, ValueEnum};
+use clap::{Args, Command, Parser, ValueEnum, error::ContextKind};
 use http::Uri;
 use secrecy::SecretString;
 
@@ -83,6 +83,26 @@ pub struct Options {
 pub enum LogFormat {
     Json,
     Text,
+}
+
+/// Ends the process for wrong arguments. clap names a flag even if the value came from its variable, so
+/// this adds that.
+pub fn refuse_arguments(command: &Command, error: &clap::Error) -> ! {
+    error.print().ok();
+    let flags = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    for argument in command.get_arguments() {
+        if let (Some(flag), Some(variable)) = (argument.get_long(), argument.get_env())
+            && flags.contains(&format!("--{flag} "))
+        {
+            eprintln!("--{flag} is also {}.", variable.display());
+        }
+    }
+    std::process::exit(error.exit_code())
+}
+
+/// A process's arguments, for one that has no tables.
+pub fn arguments<A: Parser>() -> A {
+    A::try_parse().unwrap_or_else(|error| refuse_arguments(&A::command(), &error))
 }
 
 /// Reads a variable that holds a secret of at least `shortest` bytes.

@@ -25,6 +25,10 @@ pub enum Caller {
     /// A process of the mesh, acting for itself.
     Mesh,
     Admin,
+    /// A service of another region.
+    Region,
+    /// A machine that has a token to become a host with.
+    Joining,
     Tenant(Tenant),
 }
 
@@ -40,6 +44,8 @@ impl Caller {
         let (caller, key) = match self {
             Self::Mesh => (None, None),
             Self::Admin => (Some("admin".to_owned()), None),
+            Self::Region => (Some("region".to_owned()), None),
+            Self::Joining => (Some("joining".to_owned()), None),
             Self::Tenant(Tenant { uid, id, key }) => {
                 (Some(format!("{uid}/{id}")), key.as_ref().map(KeyInfo::to_header))
             }
@@ -56,6 +62,8 @@ impl Caller {
         let Some(header) = headers.get(CALLER_HEADER) else { return Some(Self::Mesh) };
         match header.to_str().ok()? {
             "admin" => Some(Self::Admin),
+            "region" => Some(Self::Region),
+            "joining" => Some(Self::Joining),
             text => {
                 let (uid, id) = text.split_once('/')?;
                 let key = match headers.get(KEY_HEADER) {
@@ -207,6 +215,8 @@ mod tests {
             with_key(None),
             Caller::Tenant(tenant.clone()),
             Caller::Admin,
+            Caller::Region,
+            Caller::Joining,
             Caller::Mesh,
         ] {
             caller.write(&mut headers);

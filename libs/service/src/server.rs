@@ -13,7 +13,7 @@ use tonic_health::ServingStatus;
 use tower::util::MapRequest;
 
 use crate::{
-    Authenticate, Dialer, Member, Mesh, MeshTls, Options, PublicTls, Tasks,
+    Authenticate, Dialer, Instruments, Member, Mesh, MeshTls, Options, PublicTls, Tasks,
     identity::MeshToken,
     incoming::{self, Incoming, Security},
     layer::{self, Metrics},
@@ -62,6 +62,7 @@ pub fn run(
 pub struct Server {
     pub mesh: Mesh,
     pub tasks: Tasks,
+    pub instruments: Instruments,
     options: Options,
     incoming: Incoming,
     /// `None` with mutual TLS.
@@ -95,6 +96,7 @@ impl Server {
         Ok(Self {
             mesh: Mesh::new(&options, dialer),
             tasks: Tasks::default(),
+            instruments: Instruments::default(),
             options,
             incoming,
             mesh_token,
@@ -185,11 +187,14 @@ impl Server {
         let listener = tokio::net::TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot serve metrics on {address}"))?;
-        let page = async move || ([(CONTENT_TYPE, OPEN_METRICS)], metrics.render());
+        let instruments = self.instruments.clone();
+        let page = move || async move {
+            ([(CONTENT_TYPE, OPEN_METRICS)], metrics.render(&instruments.read().await))
+        };
+        // `/alive` is for probes, which must not wait for a store as gauges do.
+        let routes = Router::new().route("/metrics", get(page)).route("/alive", get(()));
         self.tasks.spawn(async {
-            if let Err(error) =
-                axum::serve(listener, Router::new().route("/metrics", get(page))).await
-            {
+            if let Err(error) = axum::serve(listener, routes).await {
                 tracing::error!(%error, "metrics are no longer served");
             }
         });

@@ -1,5 +1,6 @@
 //! Logs and traces. A trace follows a call across services in the W3C `traceparent` header.
 
+use anyhow::Context;
 use http::{HeaderMap, HeaderName};
 use opentelemetry::{
     propagation::{Extractor, Injector, TextMapPropagator},
@@ -21,7 +22,7 @@ pub(crate) fn start(service: &str, options: &Options) -> anyhow::Result<Option<S
         LogFormat::Text => logs.boxed(),
     };
     // Postgres's notices at start-up ("already exists, skipping") are routine.
-    let filter = EnvFilter::try_new(format!("sqlx=error,{}", options.log))?;
+    let filter = EnvFilter::try_new(format!("sqlx=error,{}", options.log)).context("BERTH_LOG")?;
 
     let provider = options.otlp_endpoint.as_ref().map(|endpoint| {
         let exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint.to_string());

@@ -1,5 +1,6 @@
 //! Values on their way between rows and messages.
 
+use berth_api::Fault;
 use sqlx::{
     Decode, Encode, Postgres, Type,
     encode::IsNull,
@@ -34,4 +35,11 @@ impl<M: prost::Message + Default> Decode<'_, Postgres> for Proto<M> {
 
 pub fn timestamp(time: OffsetDateTime) -> Option<prost_types::Timestamp> {
     Some(std::time::SystemTime::from(time).into())
+}
+
+/// To the microsecond, as it is stored.
+pub fn time_in(field: &str, time: prost_types::Timestamp) -> Result<OffsetDateTime, Fault> {
+    let micros = i128::from(time.seconds) * 1_000_000 + i128::from(time.nanos / 1000);
+    let time = OffsetDateTime::from_unix_timestamp_nanos(micros * 1000);
+    time.map_err(|_| Fault::invalid(field, "it must be before the year 10000"))
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use berth_service::{Server, Shared, secret_from_env};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt, future};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 use sqlx::{
@@ -14,7 +14,7 @@ use sqlx::{
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
-use crate::{Request, Result, Schema};
+use crate::{Request, Result, Schema, stale};
 
 const CONNECTIONS: u32 = 16;
 /// Operations at once in one replica: each keeps a connection for its lock.
@@ -71,6 +71,7 @@ impl Database {
                 .acquire_timeout(wait)
                 .idle_timeout(Duration::from_secs(60))
                 .test_before_acquire(false)
+                .before_acquire(|_, it| future::ok(!stale::is_retired(it.age)).boxed())
                 .connect_lazy_with(options.clone())
         };
         let database = Self {

@@ -3,6 +3,8 @@
 use berth_api::{Fault, Reason, name::Kind};
 use tonic::Status;
 
+use crate::stale;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -11,7 +13,16 @@ pub enum Error {
     #[error(transparent)]
     Fault(#[from] Fault),
     #[error("the database failed: {0}")]
-    Database(#[from] sqlx::Error),
+    Database(#[source] sqlx::Error),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        if stale::is_refusal(&error) {
+            stale::retire_all();
+        }
+        Self::Database(error)
+    }
 }
 
 impl Error {
@@ -20,6 +31,7 @@ impl Error {
         match self {
             Self::Fault(fault) => fault.reason,
             Self::Database(Io(_) | Tls(_) | PoolTimedOut | PoolClosed) => Reason::Unavailable,
+            Self::Database(error) if stale::is_refusal(error) => Reason::Unavailable,
             // The SQLSTATE classes for connections, rollbacks, resources, locks and shutdowns.
             Self::Database(Database(error)) => match error.code().as_deref().map(|c| c.get(..2)) {
                 Some(Some("08" | "25" | "40" | "53" | "55" | "57")) => Reason::Unavailable,

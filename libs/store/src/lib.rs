@@ -12,10 +12,11 @@ mod page;
 mod redis;
 mod request;
 mod schema;
+mod stale;
 mod update;
 
 pub use self::{
-    column::{Proto, timestamp},
+    column::{Proto, time_in, timestamp},
     database::{Database, Lock, Transaction},
     error::{Error, Result, unique},
     notice::{Deadline, LONGEST_WAIT, Notices, Subscription, timed_out},

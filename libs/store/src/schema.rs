@@ -18,7 +18,9 @@ pub struct Schema {
 }
 
 impl Schema {
-    pub fn new(name: &'static str, migrations: Migrator) -> Self {
+    /// It accepts tables that a later release has migrated, so that it can restart during an upgrade.
+    pub fn new(name: &'static str, mut migrations: Migrator) -> Self {
+        migrations.set_ignore_missing(true);
         Self { name, migrations }
     }
 
@@ -29,7 +31,9 @@ impl Schema {
             .subcommand(Command::new("migrate").about(about))
             .subcommand_negates_reqs(true)
             .disable_help_subcommand(true);
-        let matches = command.get_matches_mut();
+        let matches = command.try_get_matches_from_mut(std::env::args_os());
+        let matches =
+            matches.unwrap_or_else(|error| berth_service::refuse_arguments(&command, &error));
         if matches.subcommand().is_none() {
             return A::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         }
@@ -53,6 +57,7 @@ impl Schema {
 
     pub(crate) async fn migrate(&self, pool: &PgPool) -> anyhow::Result<()> {
         let mut shared = sqlx::migrate!();
+        shared.set_ignore_missing(true);
         shared.create_schema(self.name);
         shared.dangerous_set_table_name("_shared_migrations");
         for migrator in [&shared, &self.migrations] {

@@ -30,13 +30,18 @@ impl Bucket {
 
     /// The tenant's key, which is made on first use.
     pub async fn key(&self, tenant: Uuid) -> Result<TenantKey> {
+        self.key_or(tenant, TenantKey::generate()).await
+    }
+
+    /// The tenant's key, which is `new` if it had none.
+    pub async fn key_or(&self, tenant: Uuid, new: TenantKey) -> Result<TenantKey> {
         if let Some(key) = self.stored_key(tenant).await? {
             return Ok(key);
         }
         let layout = Layout(tenant);
         // A new key would hide the loss of the old one, and keep it from being put back.
         if self.store.list(&layout.packs()).try_next().await?.is_none() {
-            let key = self.masters.wrap(tenant, Files, &TenantKey::generate());
+            let key = self.masters.wrap(tenant, Files, &new);
             self.store.create(&layout.key(), key.into()).await?;
             self.withdraw_if_destroyed(&layout).await?;
         }

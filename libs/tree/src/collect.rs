@@ -10,10 +10,8 @@ use uuid::Uuid;
 
 use crate::{
     Archive, Error, Result, Root,
-    blob::{PackId, Ref, ShortId},
-    inode::{Body, Chunks, Content, Inode},
+    blob::{Class, PackId, Ref, ShortId},
     layout,
-    node::Node,
     pack::{Builder, Pack, Slot},
     reader::Reader,
 };
@@ -101,13 +99,10 @@ async fn mark(reader: &Reader, roots: &[Root]) -> Result<Live> {
         let next = marks.unread.split_off(marks.unread.len().saturating_sub(REQUESTS));
         let reads: Vec<_> = next.into_iter().map(|node| reader.node(node)).collect();
         for node in future::try_join_all(reads).await? {
-            match node {
-                Node::Top(inode) => marks.inode(&inode),
-                Node::Names(items) => items.iter().for_each(|item| marks.inode(&item.inode)),
-                Node::NamePages(pages) => pages.iter().for_each(|page| marks.node(page.node)),
-                Node::Chunks(chunks) => chunks.iter().for_each(|chunk| _ = marks.blob(chunk.blob)),
-                Node::ChunkPages(pages) => pages.iter().for_each(|page| marks.node(page.node)),
-            }
+            node.refs(|class, blob| match class {
+                Class::Node => marks.node(blob),
+                Class::Data => _ = marks.blob(blob),
+            });
         }
         // With whole packs cached, nothing above would ever wait.
         tokio::task::yield_now().await;
@@ -129,17 +124,6 @@ impl Marks {
     fn node(&mut self, node: Ref) {
         if self.blob(node) {
             self.unread.push(node);
-        }
-    }
-
-    fn inode(&mut self, inode: &Inode) {
-        match &inode.body {
-            Body::File(Content { chunks: Chunks::Inline(chunks), .. }) => {
-                chunks.iter().for_each(|chunk| _ = self.blob(chunk.blob));
-            }
-            Body::File(Content { chunks: Chunks::Listed(node), .. })
-            | Body::Directory(Some(node)) => self.node(*node),
-            _ => {}
         }
     }
 }
@@ -206,12 +190,8 @@ impl Sweeper<'_> {
         }
         if !self.dry_run {
             let pack = self.reader.whole(id).await?;
-            let (mut slots, mut builder) = (kept(&pack), Builder::new(id, pack.key.class));
-            // Neighbours stay neighbours, so that a restore still fetches them together.
-            slots.sort_unstable_by_key(|slot| slot.offset);
-            for slot in slots {
-                builder.add(slot.id, &pack.sealed(slot)?.decrypt()?);
-            }
+            let mut builder = Builder::new(id, pack.key.class);
+            pack.copy(kept(&pack), &mut builder)?;
             let object = builder.seal(&self.reader.secrets);
             self.check()?;
             self.reader.store.put(&self.reader.layout.pack(id), object).await?;

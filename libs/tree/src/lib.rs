@@ -23,6 +23,7 @@ mod pack;
 mod progress;
 mod reader;
 mod record;
+mod replicate;
 mod restore;
 mod scrub;
 #[cfg(test)]
@@ -50,6 +51,7 @@ pub use crate::{
     index::Index,
     progress::Progress,
     record::Record,
+    replicate::Blobs,
     scrub::{Damage, Scrubber},
 };
 use crate::{keys::Secrets, layout::Layout, reader::Reader};

@@ -5,9 +5,9 @@
 
 use crate::{
     Error, Result,
-    blob::Ref,
+    blob::{Class, Ref},
     cipher::Secret,
-    inode::{Body, Chunk, Inode, Meta, is_name},
+    inode::{Body, Chunk, Chunks, Content, Inode, Meta, is_name},
     keys::prefix,
     wire::{Input, Output},
 };
@@ -47,7 +47,30 @@ pub struct ChunkPage {
     pub node: Ref,
 }
 
+fn inode_refs(inode: &Inode, visit: &mut impl FnMut(Class, Ref)) {
+    match &inode.body {
+        Body::File(Content { chunks: Chunks::Inline(chunks), .. }) => {
+            chunks.iter().for_each(|chunk| visit(Class::Data, chunk.blob));
+        }
+        Body::File(Content { chunks: Chunks::Listed(node), .. }) | Body::Directory(Some(node)) => {
+            visit(Class::Node, *node);
+        }
+        _ => {}
+    }
+}
+
 impl Node {
+    /// Visits each blob that it refers to.
+    pub fn refs(&self, mut visit: impl FnMut(Class, Ref)) {
+        match self {
+            Self::Top(inode) => inode_refs(inode, &mut visit),
+            Self::Names(items) => items.iter().for_each(|item| inode_refs(&item.inode, &mut visit)),
+            Self::NamePages(pages) => pages.iter().for_each(|page| visit(Class::Node, page.node)),
+            Self::Chunks(chunks) => chunks.iter().for_each(|chunk| visit(Class::Data, chunk.blob)),
+            Self::ChunkPages(pages) => pages.iter().for_each(|page| visit(Class::Node, page.node)),
+        }
+    }
+
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let node = Input::whole(bytes, |input| match input.byte()? {
             TOP => Inode::decode(input).map(Self::Top),

@@ -148,6 +148,15 @@ impl Pack {
         self.held(slot).ok_or_else(|| damaged(self.key.pack, "is cut short"))
     }
 
+    /// Neighbours stay neighbours, so that a restore still fetches them together.
+    pub fn copy(&self, mut slots: Vec<Slot>, into: &mut Builder) -> Result<()> {
+        slots.sort_unstable_by_key(|slot| slot.offset);
+        for slot in slots {
+            into.add(slot.id, &self.sealed(slot)?.decrypt()?);
+        }
+        Ok(())
+    }
+
     pub fn weight(&self) -> usize {
         1024 + self.held.len() + self.slots.len() * size_of::<Slot>()
     }

@@ -64,6 +64,7 @@ fn main() -> ExitCode {
             identities: mount_host_identity.into(),
             surveys: Arc::default(),
         };
+        server.instruments.gauges(mounts.database.pool.clone(), store::health::gauges);
         let sweeping = mounts.clone();
         server.tasks.every(SWEEP_INTERVAL, "sweep copies", move || sweeping.clone().sweep());
         server.serve(grpc::routes(mounts), grpc::SERVICES).await

@@ -58,8 +58,9 @@ impl Gateway {
         for name in PASSED_HEADERS {
             sent.get(name).map(|value| request.headers_mut().insert(name, value.clone()));
         }
-        let Holder::Tenant(key) = self.keys.holder(keys::hash(token)).await? else {
-            return send(self.service(route, &Caller::Admin)?, request).await;
+        let key = match self.keys.holder(keys::hash(token)).await? {
+            Holder::Operator(caller) => return send(self.service(route, &caller)?, request).await,
+            Holder::Tenant(key) => key,
         };
         key.check_method(method)?;
         // Else a key could put off its own revocation by using up the rate.

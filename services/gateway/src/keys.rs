@@ -33,7 +33,8 @@ pub fn hash(token: &str) -> Hash {
 
 #[derive(Clone)]
 pub enum Holder {
-    Admin,
+    /// The admin, another region, or a machine that is joining.
+    Operator(Caller),
     Tenant(Arc<Key>),
 }
 
@@ -122,7 +123,11 @@ impl Keys {
         let request = AuthenticateRequest { token_sha256: hash.to_vec().into() };
         let owner = self.mesh.policies().authenticate(request).await?.into_inner();
         if owner.admin {
-            return Ok(Holder::Admin);
+            return Ok(Holder::Operator(Caller::Admin));
+        } else if owner.region {
+            return Ok(Holder::Operator(Caller::Region));
+        } else if owner.joining {
+            return Ok(Holder::Operator(Caller::Joining));
         }
         let expiry = ending::expiry(owner.expire_time)?;
         let key = KeyInfo { id: owner.key_id, expire_time: expiry };
@@ -147,7 +152,7 @@ impl Keys {
 impl Authenticate for Keys {
     async fn authenticate(&self, token: &str, _: &HeaderMap) -> Result<Caller, Fault> {
         Ok(match self.holder(hash(token)).await? {
-            Holder::Admin => Caller::Admin,
+            Holder::Operator(caller) => caller,
             Holder::Tenant(key) => Caller::Tenant(key.tenant.clone()),
         })
     }

@@ -32,7 +32,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { options, preview_listen } = Arguments::parse();
+    let Arguments { options, preview_listen } = berth_service::arguments();
     berth_service::run("gateway", options, async |server| {
         let gateway = Arc::new(Gateway::new(server.mesh.clone()));
         let previews = Previews::new(gateway.clone(), server.tasks.clone());

@@ -24,6 +24,9 @@ pub struct Arguments {
     /// Labels for this host, as KEY=VALUE.
     #[arg(long = "label", env = "BERTH_HOST_LABELS", value_delimiter = ',', value_parser = parse_label)]
     labels: Vec<(String, String)>,
+    /// With `true` it asks the policy service for a new certificate at its start and each day.
+    #[arg(long, env = "BERTH_RENEW_CERTIFICATE", default_value = "false", action = ArgAction::Set)]
+    pub renew_certificate: bool,
     /// Holds all of this host's state.
     #[arg(long, env = "BERTH_DATA_DIR", default_value = "/var/lib/berth")]
     pub data_dir: PathBuf,
@@ -35,6 +38,9 @@ pub struct Arguments {
     /// How often to make each volume that has changed durable. `0` means only when asked.
     #[arg(long, env = "BERTH_DURABLE_INTERVAL", default_value = "1m", value_parser = humantime::parse_duration)]
     pub durable_interval: Duration,
+    /// How often to report what tenants use, from 1s to 1h.
+    #[arg(long, env = "BERTH_USAGE_INTERVAL", default_value = "1m", value_parser = parse_usage_interval)]
+    pub usage_interval: Duration,
     /// How much to keep of images and snapshots that are durable and not in use. Default: all that fits.
     #[arg(long, env = "BERTH_CACHE_SIZE")]
     pub cache_size: Option<ByteSize>,
@@ -77,6 +83,12 @@ pub struct Arguments {
     pub scope_filter: Option<PathBuf>,
     #[command(flatten)]
     pub mounts: crate::mounts::MountOptions,
+}
+
+fn parse_usage_interval(text: &str) -> anyhow::Result<Duration> {
+    let interval = humantime::parse_duration(text)?;
+    anyhow::ensure!((1..=3600).contains(&interval.as_secs()), "it must be from 1s to 1h");
+    Ok(interval)
 }
 
 /// The program that was `given`, or else the one of that `name` beside this one.

@@ -26,6 +26,7 @@ use crate::{
     fence::Fences,
     journal::Journal,
     lease::Lease,
+    meter,
     mounts::Mounts,
     report::Endings,
     runtimes::Runtimes,
@@ -63,6 +64,7 @@ pub struct State {
     pub runs: Runs,
     pub spares: Spares,
     pub endings: Endings,
+    pub ended: meter::Ended,
     pub exports: Shared<TenantUid, Semaphore>,
     /// Told when a tree has been removed.
     pub removed: Notify,
@@ -135,6 +137,7 @@ impl Host {
                 (arguments.runtimes[0], default_resources(cores()?).into()),
             ),
             endings: Endings::default(),
+            ended: meter::Ended::default(),
             exports: Shared::default(),
             removed: Notify::new(),
             _claim: claim,

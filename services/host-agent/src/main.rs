@@ -2,6 +2,7 @@
 //! comes with each call or is on its disk, and its sandboxes keep running while it restarts.
 
 mod boundary;
+mod certificate;
 mod config;
 mod disk;
 mod durable;
@@ -15,6 +16,7 @@ mod journal;
 mod lease;
 mod memory;
 mod merge;
+mod meter;
 mod mounts;
 mod relay;
 mod report;
@@ -25,12 +27,10 @@ mod session;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::{config::Arguments, host::Host};
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments: Arguments = berth_service::arguments();
     berth_sys::spawn::bound_freed_memory();
     berth_service::run("host-agent", arguments.options.clone(), async |server| {
         let host = Host::open(&arguments, &server).await?;
@@ -47,12 +47,23 @@ fn main() -> ExitCode {
         server.tasks.spawn(host.clone().watch_scopes());
         server.tasks.spawn(host.clone().send_audit());
         server.tasks.spawn(host.clone().send_calls());
+        if let Some(directory) =
+            arguments.options.tls_dir.clone().filter(|_| arguments.renew_certificate)
+        {
+            server.tasks.spawn(host.clone().keep_certified(directory));
+        }
+        let metered = host.clone();
+        server.tasks.every(arguments.usage_interval, "record usage", move || {
+            metered.clone().record_usage()
+        });
+        server.instruments.gauges(host.clone(), Host::gauges);
         let served = server.serve(grpc::routes(host.clone()), grpc::SERVICES).await;
         tokio::join!(
             host.drop_spares(),
             host.write_all_out(),
             host.send_last_audit(),
-            host.send_last_calls()
+            host.send_last_calls(),
+            host.record_last_usage()
         );
         served
     })

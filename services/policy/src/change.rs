@@ -34,6 +34,11 @@ impl Change {
         Self { tenant, request, actor }
     }
 
+    /// One that another region has made, and this one follows.
+    pub fn in_region(region: &str, tenant: Tenant) -> Self {
+        Self { tenant, request: Request::none(), actor: format!("regions/{region}") }
+    }
+
     pub async fn begin(&self, database: &Database, target: impl Into<Uuid>) -> Result<Transaction> {
         let mut transaction = database.begin(&self.request, target).await?;
         match tenants::hold(&mut transaction, self.tenant.uid).await? {

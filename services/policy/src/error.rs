@@ -4,8 +4,18 @@ use berth_api::{Fault, Reason, name::Kind};
 pub enum Refusal {
     #[error("the token is unknown, expired or revoked")]
     UnknownToken,
+    #[error("the token has expired, or another machine has used it")]
+    SpentToken,
+    #[error("the policy service has no BERTH_HOST_AUTHORITY, which hosts need in order to join")]
+    NoHostAuthority,
     #[error("tenant \"{tenant}\" still has {}; delete them, or use force", kind.collection())]
     NotEmpty { tenant: String, kind: Kind },
+    #[error("tenant \"{0}\" has several regions, and would be deleted in each; use force")]
+    SeveralRegions(String),
+    #[error("the tenant has been deleted in this region, and can never come back to it")]
+    DeletedHere,
+    #[error("this region is \"{0}\", and not \"{1}\"; mend BERTH_PEERS")]
+    OtherRegion(String, String),
     #[error("a tenant may have {1} {kinds}; delete one first", kinds = .0.collection())]
     TooMany(Kind, i64),
     #[error("this request has already given {1} tokens; make a new {0}")]
@@ -50,8 +60,9 @@ impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {
         use Refusal::*;
         let reason = match &refusal {
-            UnknownToken => Reason::BadToken,
-            NotEmpty { .. } => Reason::TenantNotEmpty,
+            UnknownToken | SpentToken => Reason::BadToken,
+            NotEmpty { .. } | SeveralRegions(_) => Reason::TenantNotEmpty,
+            DeletedHere => Reason::Conflict,
             TooMany(..) | TooManyRepeats(..) | TooManyEdits(_) => Reason::LimitExceeded,
             Stronger(_) | OtherSandbox(_) | OtherHost(_) | OtherPolicy | OldHost => {
                 Reason::NotAllowed
@@ -65,7 +76,7 @@ impl From<Refusal> for Fault {
                 return Reason::PolicyInUse.because(&refusal).about(Kind::Policy, policy);
             }
             CursorExpired => Reason::CursorExpired,
-            NoMasterKey | NoPreviewUrl => Reason::NotConfigured,
+            NoMasterKey | NoHostAuthority | NoPreviewUrl | OtherRegion(..) => Reason::NotConfigured,
             Sealed(_) => Reason::DataDamaged,
             Certificate(_) => Reason::Internal,
         };

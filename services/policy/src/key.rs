@@ -11,7 +11,10 @@ use crate::{
     Policy,
     change::Change,
     error::Refusal,
-    store::keys::{self, Key, Limits, Owner},
+    store::{
+        joins,
+        keys::{self, Key, Limits, Owner},
+    },
     token,
 };
 
@@ -19,6 +22,8 @@ const KEYS_PER_TENANT: i64 = 1000;
 
 pub enum Holder {
     Admin,
+    Region,
+    Joining,
     Tenant(Box<Owner>),
 }
 
@@ -75,9 +80,14 @@ impl Policy {
         // Timing can tell only how much of a hash matched, which leads to no token.
         if hash == self.admin {
             return Ok(Holder::Admin);
+        } else if self.outbox.regions.token.as_ref().is_some_and(|it| hash == token::hash(it)) {
+            return Ok(Holder::Region);
         }
-        let owner = keys::owner_of(&self.database.pool, hash).await?;
-        Ok(Holder::Tenant(owner.ok_or(Refusal::UnknownToken)?.into()))
+        match keys::owner_of(&self.database.pool, hash).await? {
+            Some(owner) => Ok(Holder::Tenant(owner.into())),
+            None if joins::exists(&self.database.pool, hash).await? => Ok(Holder::Joining),
+            None => Err(Refusal::UnknownToken.into()),
+        }
     }
 
     /// The limits of the key that a call was made with. The admin has none.

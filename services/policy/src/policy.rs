@@ -11,7 +11,7 @@ use berth_api::{
 };
 use berth_rules::{DOCUMENT_BYTES, Egress, Problem, Scope};
 use berth_service::uid::{PolicyUid, TenantUid};
-use berth_store::{Attempt, Result, Update};
+use berth_store::{Attempt, Lock, Result, Update};
 use prost::Message;
 
 use crate::{
@@ -89,30 +89,36 @@ impl Policy {
         }
     }
 
-    /// The scheduler commits a binding and then asks about its policy. This marks the policy and
-    /// then asks about its bindings. So one of the two always sees the other.
     pub async fn delete_policy(&self, change: &Change, id: &str) -> Result<()> {
-        let (tenant, pool) = (change.tenant.uid, &self.database.pool);
+        let tenant = change.tenant.uid;
         let commit = async {
-            let old = policies::find(pool, tenant, id).await?;
-            let _lock = self.database.lock(old.uid).await?;
-            policies::mark_closing(pool, old.uid, true).await?;
-            let request = ListBoundRequest {
-                tenant_uid: tenant.into(),
-                policy_uid: old.uid.into(),
-                ..Default::default()
-            };
-            let sandboxes =
-                self.mesh.scheduler().list_bound(request).await?.into_inner().sandbox_ids;
-            if !sandboxes.is_empty() {
-                return Err(Refusal::InUse { policy: old.id, sandboxes }.into());
-            }
+            let old = policies::find(&self.database.pool, tenant, id).await?;
+            let _lock = self.close_policy(tenant, &old).await?;
             let mut transaction = change.begin(&self.database, old.uid).await?;
             policies::delete(&mut transaction, old.uid, id).await?;
             tenants::revise(&mut transaction, tenant).await?;
             change.commit(transaction, event(change, "delete", &old)).await
         };
         change.request.once(&self.database, commit).await.map(drop)
+    }
+
+    /// Fails if a sandbox has it, and otherwise keeps any from getting it while the lock lasts.
+    ///
+    /// The scheduler commits a binding and then asks about its policy. This marks the policy and
+    /// then asks about its bindings. So one of the two always sees the other.
+    pub async fn close_policy(&self, tenant: TenantUid, policy: &Version) -> Result<Lock> {
+        let lock = self.database.lock(policy.uid).await?;
+        policies::mark_closing(&self.database.pool, policy.uid, true).await?;
+        let request = ListBoundRequest {
+            tenant_uid: tenant.into(),
+            policy_uid: policy.uid.into(),
+            ..Default::default()
+        };
+        let sandboxes = self.mesh.scheduler().list_bound(request).await?.into_inner().sandbox_ids;
+        if sandboxes.is_empty() {
+            return Ok(lock);
+        }
+        Err(Refusal::InUse { policy: policy.id.clone(), sandboxes }.into())
     }
 
     pub async fn policy_uid(&self, tenant: TenantUid, id: &str) -> Result<PolicyUid> {
@@ -143,7 +149,7 @@ fn event(change: &Change, action: &str, policy: &Version) -> AuditEvent {
     }
 }
 
-fn compile(rules: &api::Policy) -> Result<Egress, Problem> {
+pub fn compile(rules: &api::Policy) -> Result<Egress, Problem> {
     if rules.encoded_len() > DOCUMENT_BYTES {
         return Err(Problem::new("policy", format!("its rules may have {DOCUMENT_BYTES} bytes")));
     }

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use crate::{
     Policy,
-    store::{audit, keys, previews, runners, tenants},
+    store::{audit, keys, previews, runners, stamps, tenants},
     tenant::LAST_SWEEP_AFTER,
 };
 
@@ -26,6 +26,7 @@ impl Policy {
         audit::prune(pool).await?;
         runners::prune(pool).await?;
         keys::prune(pool).await?;
+        stamps::prune(pool).await?;
         previews::prune(pool).await
     }
 }

@@ -47,8 +47,7 @@ impl Policy {
                 }
                 None => ("create", SecretUid::generate(), 1),
             };
-            let sealed_value = key.seal(&row_name(uid, id, version), value);
-            let sealed = Sealed { uid, id: id.into(), version, sealed_value };
+            let sealed = Sealed::new(key, uid, id, version, value);
             let secret = secrets::put(&mut transaction, tenant, &sealed, labels).await?;
             tenants::revise(&mut transaction, tenant).await?;
             change.commit(transaction, change.event(action, Kind::Secret, id)).await?;
@@ -88,6 +87,11 @@ impl Policy {
 }
 
 impl Sealed {
+    pub fn new(key: &TenantKey, uid: SecretUid, id: &str, version: i64, value: &[u8]) -> Self {
+        let sealed_value = key.seal(&row_name(uid, id, version), value);
+        Self { uid, id: id.into(), version, sealed_value }
+    }
+
     pub fn open(self, key: &TenantKey) -> Result<(String, Bytes), Refusal> {
         let value = key.open(&row_name(self.uid, &self.id, self.version), &self.sealed_value)?;
         Ok((self.id, value.into()))

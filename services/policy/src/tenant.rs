@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_api::{
     Fault, Reason,
-    common::v1::{Quota, Runtime},
+    common::v1::{Quota, Residency},
     limits::{self, GIB, Labels, MIB, TIB},
     mesh::v1::{DestroyTenantRequest, ForgetTenantRequest, LimitTenantRequest},
     name::Kind,
@@ -15,6 +15,7 @@ use berth_service::{
 };
 use berth_store::{Lock, Request, Result, Update};
 use secrecy::SecretString;
+use sqlx::PgConnection;
 
 use crate::{
     Policy,
@@ -22,7 +23,8 @@ use crate::{
     error::Refusal,
     store::{
         keys::{self, Limits},
-        tenants::{self, State, TenantRow},
+        stamps::{self, Subject},
+        tenants::{self, Settings, State, TenantRow},
     },
 };
 
@@ -34,10 +36,6 @@ pub const LAST_SWEEP_AFTER: Duration = Duration::from_secs(15);
 /// How long a tenant's lock is kept for the object store. The key goes first, and the snapshot
 /// service carries on with the rest.
 const DESTROYING: Duration = Duration::from_secs(10);
-
-fn storage_limit(bytes: u64) -> Result<u64, Fault> {
-    limits::size("storage_limit_bytes", bytes, DEFAULT_STORAGE, 64 * MIB..=1024 * TIB)
-}
 
 fn check_quota(quota: &Quota) -> Result<(), Fault> {
     if !quota.cpus.is_finite() || quota.cpus < 0.0 {
@@ -53,21 +51,30 @@ fn check_quota(quota: &Quota) -> Result<(), Fault> {
 }
 
 impl Policy {
+    fn check_settings(&self, asked: Settings) -> Result<Settings, Fault> {
+        let limit = |bytes| {
+            limits::size("storage_limit_bytes", bytes, DEFAULT_STORAGE, 64 * MIB..=1024 * TIB)
+        };
+        asked.quota.iter().try_for_each(check_quota)?;
+        Ok(Settings {
+            storage_limit_bytes: asked.storage_limit_bytes.map(limit).transpose()?,
+            residency: asked.residency.map(|it| self.outbox.regions.check(it)).transpose()?,
+            ..asked
+        })
+    }
+
     pub async fn create_tenant(
         &self,
         id: &str,
-        labels: &Labels,
-        storage_limit_bytes: u64,
-        quota: Quota,
-        runtime: Runtime,
+        settings: Settings,
         request: &Request,
     ) -> Result<(TenantRow, SecretString)> {
-        let limit = storage_limit(storage_limit_bytes)?;
-        check_quota(&quota)?;
+        let settings = self.check_settings(settings)?;
         let commit = async {
             let uid = TenantUid::generate();
             let mut transaction = self.database.begin(request, uid).await?;
-            tenants::insert(&mut transaction, uid, id, labels, limit, quota, runtime).await?;
+            tenants::insert(&mut transaction, uid, id).await?;
+            self.set_tenant(&mut transaction, uid, &settings).await?;
             let (key, unlimited) = (KeyUid::generate(), Limits::default());
             keys::insert(&mut transaction, key, uid, FIRST_KEY, &Labels::new(), &unlimited).await?;
             let change = Change::new(&Caller::Admin, Tenant::new(uid, id), request.clone());
@@ -85,45 +92,75 @@ impl Policy {
         &self,
         id: &str,
         update: &Update,
-        storage_limit_bytes: Option<u64>,
-        quota: Option<Quota>,
-        runtime: Option<Runtime>,
+        settings: Settings,
         request: &Request,
     ) -> Result<TenantRow> {
-        let limit = storage_limit_bytes.map(storage_limit).transpose()?;
-        quota.iter().try_for_each(check_quota)?;
+        let settings = self.check_settings(settings)?;
         let commit = async {
             let uid = tenants::find(&self.database.pool, id).await?.uid;
             let lock = self.database.lock(uid).await?;
             update.check_etag(tenants::find(&self.database.pool, id).await?.update_time)?;
             let mut transaction = self.database.begin(request, uid).await?;
-            tenants::update(&mut transaction, uid, update.labels.as_ref(), limit, quota, runtime)
-                .await?;
+            self.set_tenant(&mut transaction, uid, &settings).await?;
             transaction.commit().await?;
             Ok((uid, lock))
         };
         let (uid, lock) = request.once_locked(&self.database, commit).await?;
-        if quota.is_some() {
+        if settings.quota.is_some() {
             // Gateways keep the rate limit with each key.
             self.redis.announce_revocation().await;
         }
         Ok(self.settle(uid, lock).await?.ok_or_else(|| Fault::not_found(Kind::Tenant, id))?)
     }
 
+    /// Also tells the regions that it had, and those that it has now.
+    pub async fn set_tenant(
+        &self,
+        transaction: &mut PgConnection,
+        uid: TenantUid,
+        new: &Settings,
+    ) -> Result<()> {
+        if let Some(tenant) = tenants::update(transaction, uid, new).await? {
+            stamps::renew(transaction, Subject::tenant(uid)).await?;
+            self.outbox.direct(transaction, uid, &tenant.residency.0).await?;
+            stamps::renew(transaction, Subject::tenant(uid)).await?;
+        }
+        Ok(())
+    }
+
     pub async fn delete_tenant(&self, id: &str, force: bool, request: &Request) -> Result<()> {
         let commit = async {
-            let tenant = tenants::find(&self.database.pool, id).await?.identity();
-            if !force && let Some(kind) = self.anything_owned(&tenant).await? {
+            let row = tenants::find(&self.database.pool, id).await?;
+            let tenant = row.identity();
+            if !force && row.residency.0.regions.len() > 1 {
+                return Err(Refusal::SeveralRegions(tenant.id).into());
+            } else if !force && let Some(kind) = self.anything_owned(&tenant).await? {
                 return Err(Refusal::NotEmpty { tenant: tenant.id, kind }.into());
             }
             let mut transaction = self.database.begin(request, tenant.uid).await?;
-            tenants::mark_deleting(&mut transaction, tenant.uid).await?;
+            self.begin_deleting(&mut transaction, tenant.uid).await?;
             transaction.commit().await?;
             Ok(tenant.uid)
         };
         let uid = request.once(&self.database, commit).await?.target();
         self.redis.announce_revocation().await;
         self.settle(uid, self.database.lock(uid).await?).await.map(drop)
+    }
+
+    /// Its other regions are told this, and nothing after it.
+    pub async fn begin_deleting(
+        &self,
+        transaction: &mut PgConnection,
+        uid: TenantUid,
+    ) -> Result<()> {
+        let subject = Subject::tenant(uid);
+        tenants::hold(transaction, uid).await?;
+        stamps::renew(transaction, subject).await?;
+        self.outbox.direct(transaction, uid, &Residency::default()).await?;
+        if stamps::get(&mut *transaction, subject).await?.is_some() {
+            stamps::set(transaction, subject, stamps::FOR_GOOD).await?;
+        }
+        tenants::mark_deleting(transaction, uid).await
     }
 
     /// Returns the tenant, unless it is deleted.
@@ -139,10 +176,13 @@ impl Policy {
                     runtime: tenant.runtime,
                 };
                 self.mesh.scheduler().limit_tenant(request).await?;
+                self.spread_residency(uid, Some(&tenant.residency.0)).await?;
                 tenants::mark_active(&self.database.pool, uid).await?;
                 Ok(Some(tenant))
             }
             State::Deleting => {
+                // First, or the sweep's deletions would be sent to regions that do their own.
+                self.spread_residency(uid, None).await?;
                 let last = time::OffsetDateTime::now_utc() >= tenant.update_time + LAST_SWEEP_AFTER;
                 let swept = self.sweep(&tenant.identity()).await;
                 // Neither a host nor a store that is down holds up the other's part.
@@ -166,7 +206,7 @@ impl Policy {
 
     /// Destroys the tenant's key, and all that it has in the object store. Nothing of a deleted
     /// tenant's is promised any more, so this need not wait for the last sweep.
-    async fn destroy(&self, uid: TenantUid) -> Result<(), Fault> {
+    pub async fn destroy(&self, uid: TenantUid) -> Result<(), Fault> {
         let mut snapshots = self.mesh.snapshots();
         let destroy = snapshots.destroy_tenant(DestroyTenantRequest { tenant_uid: uid.into() });
         let answer = tokio::time::timeout(DESTROYING, destroy).await;

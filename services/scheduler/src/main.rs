@@ -29,6 +29,7 @@ use crate::{fleet::Fleet, host::Leases, runtimes::Runtimes, tenant::Turns};
 /// Each keeps a lock for the length of an upload, and most locks must stay free for quick work.
 const AWAITED_POINTS: usize = 16;
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);
+const PRUNE_INTERVAL: Duration = Duration::from_mins(10);
 
 /// Keeps hosts and sandboxes. Needs BERTH_DATABASE_URL and BERTH_REDIS_URL.
 #[derive(Parser)]
@@ -78,6 +79,11 @@ fn main() -> ExitCode {
         scheduler.watch_leases();
         scheduler.serve_schedules();
         let pool = scheduler.database.pool.clone();
+        server.instruments.gauges(pool.clone(), store::fleet::readings);
+        let used = pool.clone();
+        server
+            .tasks
+            .every(PRUNE_INTERVAL, "prune usage", move || store::usage::prune(used.clone()));
         server.tasks.every(TRIM_INTERVAL, "trim events", move || store::events::trim(pool.clone()));
         server.serve(grpc::routes(scheduler), grpc::SERVICES).await
     })

@@ -30,6 +30,8 @@ pub enum Refusal {
     Destroying,
     #[error("the database does not know this tenant, so nothing of its is freed")]
     UnknownTenant,
+    #[error("this region's bucket has another key for the tenant")]
+    OtherKey,
     #[error("the collection lost its lease")]
     CollectionStopped,
     #[error("they have no common ancestor; name a snapshot to use as one (--base)")]
@@ -59,7 +61,7 @@ impl From<Refusal> for berth_store::Error {
             | Refusal::TenantDestroyed
             | Refusal::UnknownTenant => Reason::NotFound,
             Refusal::TooManyImports(_) | Refusal::TooManySurveys(_) => Reason::LimitExceeded,
-            Refusal::SurveyOvertaken => Reason::Conflict,
+            Refusal::SurveyOvertaken | Refusal::OtherKey => Reason::Conflict,
             Refusal::Busy | Refusal::UploadStopped | Refusal::Changing | Refusal::Destroying => {
                 Reason::Unavailable
             }

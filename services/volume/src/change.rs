@@ -57,9 +57,12 @@ impl Volumes {
     }
 
     async fn find_locked(&self, tenant: TenantUid, id: &str) -> Result<(Volume, Lock)> {
-        let uid = store::find(&self.database.pool, tenant, id).await?.uid;
+        let uid = self.find(tenant, id).await?.uid;
         let lock = self.database.lock(uid).await?;
         let volume = store::get(&self.database.pool, uid).await?;
-        Ok((volume.ok_or_else(|| Fault::not_found(Kind::Volume, id))?, lock))
+        // It may have become a branch meanwhile, and its name another region's.
+        let volume =
+            volume.filter(|it| it.id == id).ok_or_else(|| Fault::not_found(Kind::Volume, id))?;
+        Ok(self.check_staying(&volume).map(|()| (volume, lock))?)
     }
 }

@@ -42,6 +42,7 @@ impl Volumes {
         request: &Request,
     ) -> Result<Volume> {
         let commit = async {
+            self.check_not_abroad(tenant, id).await?;
             let (source_snapshot, source) = self.locate(tenant, &origin).await?;
             let new = NewVolume {
                 uid: VolumeUid::generate(),

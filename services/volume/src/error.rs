@@ -36,6 +36,12 @@ pub enum Refusal {
     Damaged(u64, &'static str),
     #[error("host \"{0}\" does not hold that volume")]
     OtherHost(String),
+    #[error("region \"{0}\" did not hand it over: {1}; if that region is gone, use force")]
+    HomeSilent(String, Fault),
+    #[error("no durable point of volume \"{0}\" has been replicated to this region")]
+    NoCopy(String),
+    #[error("a volume that was promoted is not durable here yet")]
+    NotDurableYet,
 }
 
 impl From<Refusal> for berth_store::Error {
@@ -49,6 +55,10 @@ impl From<Refusal> for berth_store::Error {
                 Reason::HostLost.because(&refusal).about(Kind::Volume, volume).with("host", host)
             }
             Refusal::Superseded => Reason::Conflict.because(refusal),
+            Refusal::HomeSilent(region, _) => {
+                Reason::RegionUnreachable.because(&refusal).with("region", region)
+            }
+            Refusal::NoCopy(_) | Refusal::NotDurableYet => Reason::NotDurable.because(refusal),
             Refusal::Overtaken => Reason::Unavailable.because(refusal),
             Refusal::SessionOpen(_) => Reason::SessionOpen.because(refusal),
             Refusal::NoSession(_) => Reason::NoSession.because(refusal),

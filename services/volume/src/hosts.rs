@@ -35,8 +35,9 @@ impl Volumes {
 
     /// A volume whose files can be read on its host, which it gets first if need be.
     pub async fn find_usable(&self, tenant: TenantUid, id: &str) -> Result<Volume> {
-        let volume = store::find(&self.database.pool, tenant, id).await?;
+        let volume = self.find(tenant, id).await?;
         volume.check_usable()?;
+        self.check_staying(&volume)?;
         if !self.is_lost(&volume).await? {
             return Ok(volume);
         }

@@ -9,6 +9,7 @@ mod hosts;
 mod log;
 mod reconcile;
 mod record;
+mod region;
 mod relocate;
 mod session;
 mod settle;
@@ -18,6 +19,7 @@ mod writer;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
+use berth_region::Outbox;
 use berth_service::{Mesh, Options, Slots};
 use berth_store::{Database, Notices, Schema};
 use clap::Parser;
@@ -30,24 +32,30 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 struct Arguments {
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    regions: berth_region::Options,
 }
 
 #[derive(Clone)]
 struct Volumes {
     database: Database,
     notices: Notices,
+    outbox: Outbox,
     mesh: Mesh,
     visits: Arc<Slots>,
 }
 
 fn main() -> ExitCode {
     let schema = Schema::new("volume", sqlx::migrate!());
-    let Arguments { options } = schema.arguments();
+    let Arguments { options, regions } = schema.arguments();
     berth_service::run("volume", options, async |server| {
         let database = Database::open(&server, &schema).await?;
         let notices = Notices::listen(&database, &server.tasks);
         let (mesh, visits) = (server.mesh.clone(), session::places_for_visits().into());
-        let volumes = Volumes { database, notices, mesh, visits };
+        let outbox = Outbox::new(&database, regions.open()?);
+        let volumes = Volumes { database, notices, outbox, mesh, visits };
+        volumes.outbox.deliver(&server, volumes.clone(), Volumes::send);
+        server.tasks.reconcile(volumes.clone(), Volumes::clear_copies);
         server.tasks.reconcile(volumes.clone(), Volumes::reconcile);
         server.tasks.reconcile(volumes.clone(), Volumes::finish_moves);
         server.tasks.reconcile(volumes.clone(), Volumes::finish_sessions);

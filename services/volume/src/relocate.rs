@@ -202,7 +202,7 @@ impl Volumes {
         }
     }
 
-    async fn head(&self, volume: &Volume) -> Result<Option<Head>> {
+    pub async fn head(&self, volume: &Volume) -> Result<Option<Head>> {
         let request = DescribeHeadsRequest { volume_uids: vec![volume.uid.into()] };
         let heads = self.mesh.snapshots().describe_heads(request).await?.into_inner().heads;
         Ok(heads.into_values().next())

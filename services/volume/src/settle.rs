@@ -8,8 +8,9 @@ use berth_api::{
     },
     volume::v1::{Event, event::Kind},
 };
-use berth_service::uid::{VolumeUid, or_empty};
+use berth_service::uid::{TenantUid, VolumeUid, or_empty};
 use berth_store::{Lock, Request, Result};
+use uuid::Uuid;
 
 use crate::{
     Volumes,
@@ -87,14 +88,15 @@ impl Volumes {
         Ok(())
     }
 
+    pub async fn forget_head(&self, tenant: TenantUid, volume: Uuid) -> Result<()> {
+        let head = ForgetHeadRequest { tenant_uid: tenant.into(), volume_uid: volume.into() };
+        Ok(self.mesh.snapshots().forget_head(head).await.map(drop)?)
+    }
+
     async fn remove(&self, volume: &Volume) -> Result<()> {
         let files = Owner::VolumeUid(volume.uid.into());
         self.mesh.remove_files(&volume.host, volume.tenant_uid, files).await?;
-        let head = ForgetHeadRequest {
-            tenant_uid: volume.tenant_uid.into(),
-            volume_uid: volume.uid.into(),
-        };
-        self.mesh.snapshots().forget_head(head).await?;
+        self.forget_head(volume.tenant_uid, volume.uid.0).await?;
         if volume.source_snapshot_uid.or(volume.restored_snapshot_uid).is_some() {
             let holds =
                 ReleaseHoldsRequest { holder_uids: vec![volume.uid.into()], keep_lineage: false };

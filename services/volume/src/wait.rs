@@ -13,7 +13,7 @@ impl Volumes {
     /// Returns the volume once it is ready.
     pub async fn wait(&self, tenant: TenantUid, id: &str, deadline: Deadline) -> Result<Volume> {
         let pool = &self.database.pool;
-        let found = store::find(pool, tenant, id).await?;
+        let found = self.find(tenant, id).await?;
         if found.state == State::Ready {
             return Ok(found);
         }

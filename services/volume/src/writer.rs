@@ -42,6 +42,7 @@ impl Volumes {
             (Some(volume), _) => volume,
             (None, None) => return Err(gone().into()),
             (None, Some(provision)) => {
+                self.check_not_abroad(tenant, id).await?;
                 let new = NewVolume {
                     uid,
                     tenant,
@@ -58,6 +59,7 @@ impl Volumes {
             }
         };
         let volume = self.advance(volume, &lock).await?.ok_or_else(gone)?;
+        self.check_staying(&volume)?;
         let in_use =
             Refusal::InUse { volume: volume.id, writer: volume.writer_id.unwrap_or_default() };
         Ok((store::attach(pool, uid, writer).await?.ok_or(in_use)?, volume.host))

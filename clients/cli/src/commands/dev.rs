@@ -3,13 +3,13 @@
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use berth_dev::Programs;
+use berth_dev::{Programs, Shape};
 use clap::{ArgGroup, Args};
 
 use crate::context::Context;
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("outage").conflicts_with_all(["hosts", "replicas"]))]
+#[command(group = ArgGroup::new("outage").conflicts_with_all(["hosts", "replicas", "regions"]))]
 pub struct Dev {
     /// Holds all of the mesh's data, from one start to the next
     #[arg(long, default_value = ".berth")]
@@ -20,6 +20,9 @@ pub struct Dev {
     /// How many processes of each service to run
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u16).range(1..=4))]
     replicas: u16,
+    /// How many regions to run, each a whole mesh. The second is in DIR/regions/region-2
+    #[arg(long, env = "BERTH_DEV_REGIONS", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=4))]
+    regions: u16,
     /// Starts no mesh: kills one process of the mesh in DIR, and keeps it down
     #[arg(long, value_name = "PROCESS", group = "outage")]
     take_down: Option<String>,
@@ -43,7 +46,8 @@ impl Dev {
             berth_dev::bring_up(&self.dir, &name)?;
             context.out.done("brought up", &name)
         } else {
-            berth_dev::run(&self.dir, self.hosts, self.replicas).await
+            let shape = Shape { regions: self.regions, hosts: self.hosts, replicas: self.replicas };
+            berth_dev::run(&self.dir, shape).await
         }
     }
 }

@@ -18,6 +18,7 @@ mod labels;
 mod lifecycle;
 mod lint;
 mod manifest;
+mod manual;
 mod merge;
 mod mount;
 mod policy;
@@ -26,14 +27,19 @@ mod preview;
 mod process;
 mod profile;
 mod quota;
+mod region;
+mod residency;
 mod sandbox;
 mod secret;
 mod session;
 mod snapshot;
 mod storage;
 mod tenant;
+mod tenants;
+mod top;
 mod tree;
 mod upload;
+mod usage;
 mod volume;
 mod wait;
 mod watch;
@@ -125,10 +131,17 @@ pub enum Command {
     /// The machines that run sandboxes, for the admin
     #[command(subcommand)]
     Host(host::Command),
+    /// Other regions, and moving a volume's home to this one
+    #[command(subcommand)]
+    Region(region::Command),
+    /// Sums CPU time, memory, storage and egress, by tenant, period and label
+    Usage(usage::Usage),
+    /// Shows the sandboxes that run, live
+    Top(top::Top),
     /// Frees what nothing refers to in the object store, for the admin
     Gc(storage::Gc),
     /// Reads back all that is durable and exits 1 on damage, for the admin
-    Scrub(storage::Scope),
+    Scrub(tenants::Scope),
     /// Wraps every tenant's key with the current master key, for the admin
     Rewrap,
     /// Saved endpoints and tokens
@@ -142,6 +155,11 @@ pub enum Command {
     GuestKernel(guest_kernel::GuestKernel),
     /// Times a private mesh on this machine, each benchmark beside its baseline
     Bench(bench::Bench),
+    /// Prints a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Writes a manual page for each command
+    #[command(hide = true)]
+    ManualPages { directory: std::path::PathBuf },
 }
 
 impl Command {
@@ -189,6 +207,11 @@ impl Command {
             Self::Tenant(command) => command.run(context).await,
             Self::Key(command) => command.run(context).await,
             Self::Host(command) => command.run(context).await,
+            Self::Region(command) => command.run(context).await,
+            Self::Usage(command) => command.run(context).await,
+            Self::Top(command) => command.run(context).await,
+            Self::Completions { shell } => manual::completions(shell),
+            Self::ManualPages { directory } => manual::pages(&directory),
             Self::Rewrap => storage::rewrap(context).await,
             Self::Profile(command) => command.run(context),
         }

@@ -1,13 +1,11 @@
 //! `gc`, `scrub` and `rewrap`: the admin's care of the object store.
 
-use std::{collections::HashMap, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
-use berth_api::name::id_of;
-use berth_client::{Client, Labels};
-use clap::{Args, builder::NonEmptyStringValueParser};
-use futures::TryStreamExt;
+use clap::Args;
 
+use super::tenants::{Scope, Tenants};
 use crate::{
     context::Context,
     output::{
@@ -15,20 +13,6 @@ use crate::{
         text::{escape, size},
     },
 };
-
-#[derive(Args)]
-pub struct Scope {
-    /// Only this tenant's data
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    tenant: Option<String>,
-}
-
-impl Scope {
-    async fn uid(&self, client: &Client) -> Result<String> {
-        let Some(name) = &self.tenant else { return Ok(String::new()) };
-        Ok(client.get_tenant(name).await?.uid)
-    }
-}
 
 #[derive(Args)]
 pub struct Gc {
@@ -102,19 +86,4 @@ pub async fn rewrap(context: &Context) -> Result<()> {
 
 fn verdict(good: bool) -> ExitCode {
     if good { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-/// Names by uid.
-struct Tenants(HashMap<String, String>);
-
-impl Tenants {
-    /// A failure here must not cost the report that hours of reading made, so it leaves the uids.
-    async fn list(client: &Client) -> Self {
-        let tenants = client.list_tenants(Labels::new()).map_ok(|tenant| (tenant.uid, tenant.name));
-        Self(tenants.try_collect().await.unwrap_or_default())
-    }
-
-    fn name<'a>(&'a self, uid: &'a str) -> &'a str {
-        self.0.get(uid).map_or(uid, |name| id_of(name))
-    }
 }

@@ -5,6 +5,7 @@ use clap::Subcommand;
 use super::{
     labels::{Filter, LabelEdits, NewLabels, some_change},
     quota::QuotaEdits,
+    residency::ResidencyEdits,
 };
 use crate::{context::Context, parse};
 
@@ -23,13 +24,15 @@ pub enum Command {
         #[command(flatten)]
         quota: QuotaEdits,
         #[command(flatten)]
+        residency: ResidencyEdits,
+        #[command(flatten)]
         labels: NewLabels,
     },
     /// Shows a tenant, or with no name, your own
     Get { name: Option<String> },
     /// Lists tenants
     List(Filter),
-    /// Changes a tenant's labels or limits
+    /// Changes a tenant's labels, limits or regions
     #[command(group = some_change())]
     Update {
         name: String,
@@ -42,12 +45,14 @@ pub enum Command {
         #[command(flatten)]
         quota: QuotaEdits,
         #[command(flatten)]
+        residency: ResidencyEdits,
+        #[command(flatten)]
         edits: LabelEdits,
     },
     /// Deletes a tenant and its keys
     Delete {
         name: String,
-        /// Also deletes all that it owns
+        /// Also deletes all that it owns, in each of its regions
         #[arg(long)]
         force: bool,
     },
@@ -58,12 +63,13 @@ impl Command {
         let own = matches!(self, Self::Get { name: None });
         let (client, out) = (if own { context.client()? } else { context.admin()? }, context.out);
         match self {
-            Self::Create { name, storage_limit, runtime, quota, labels } => {
+            Self::Create { name, storage_limit, runtime, quota, residency, labels } => {
                 let storage_limit_bytes = storage_limit.unwrap_or_default();
                 let tenant = Tenant {
                     storage_limit_bytes,
                     runtime: runtime.unwrap_or_default().into(),
                     quota: quota.apply(None),
+                    residency: residency.apply(None),
                     labels: labels.into(),
                     ..Default::default()
                 };
@@ -72,7 +78,7 @@ impl Command {
             }
             Self::Get { name } => out.show(&client.get_tenant(&name.unwrap_or_default()).await?),
             Self::List(filter) => out.list(client.list_tenants(filter.into())).await,
-            Self::Update { name, storage_limit, runtime, quota, edits } => {
+            Self::Update { name, storage_limit, runtime, quota, residency, edits } => {
                 let old = client.get_tenant(&name).await?;
                 let tenant = Tenant {
                     name,
@@ -81,12 +87,14 @@ impl Command {
                     storage_limit_bytes: storage_limit.unwrap_or_default(),
                     runtime: runtime.unwrap_or_default().into(),
                     quota: quota.apply(old.quota),
+                    residency: residency.apply(old.residency),
                     ..Default::default()
                 };
                 let mut fields = vec!["labels"];
                 fields.extend(storage_limit.map(|_| "storage_limit_bytes"));
                 fields.extend(runtime.map(|_| "runtime"));
                 fields.extend(tenant.quota.map(|_| "quota"));
+                fields.extend(tenant.residency.as_ref().map(|_| "residency"));
                 out.changed("updated tenant", &client.update_tenant(tenant, &fields).await?)
             }
             Self::Delete { name, force } => {

@@ -49,8 +49,15 @@ impl Resource for Tenant {
     fn fields(&self) -> Fields {
         let quota = self.quota.unwrap_or_default();
         let limit = |set: bool, text: String| if set { text } else { String::new() };
+        let residency = self.residency.clone().unwrap_or_default();
+        let rules = residency.replicate.iter().map(|rule| {
+            let what = if rule.labels.is_empty() { "all".into() } else { pairs(&rule.labels) };
+            what + &limit(!rule.regions.is_empty(), format!("@{}", rule.regions.join(",")))
+        });
         named! {
             self,
+            "regions": residency.regions.join(","),
+            "replicates": Vec::from_iter(rules).join("; "),
             "storage limit": size(self.storage_limit_bytes),
             "only runtime": limit(self.runtime != 0, self.runtime().to_string()),
             "max sandboxes": limit(quota.sandboxes > 0, quota.sandboxes.to_string()),

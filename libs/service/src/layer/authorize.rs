@@ -40,6 +40,8 @@ async fn admit(identities: Option<&dyn Authenticate>, head: &mut Parts) -> Resul
         Access::Tenant => "a tenant's token",
         Access::Admin => "the admin token",
         Access::TenantOrAdmin => "a tenant's token or the admin token",
+        Access::Region => "the regions' token",
+        Access::Joining => "a token from `berth host token`",
         Access::Mesh => "to come from inside the mesh",
     };
     let shown = head.extensions.remove::<Shown>().flatten();

@@ -41,9 +41,11 @@ impl Metrics {
         Self { registry, calls, seconds }
     }
 
-    pub(crate) fn render(&self) -> String {
+    pub(crate) fn render(&self, own: &Registry) -> String {
         let mut page = String::new();
-        text::encode(&mut page, &self.registry).expect("writing to a string cannot fail");
+        text::encode_registry(&mut page, &self.registry)
+            .and_then(|()| text::encode(&mut page, own))
+            .expect("writing to a string cannot fail");
         page
     }
 }

@@ -1,7 +1,7 @@
 //! What hosts say of the mounts that they serve.
 
 use berth_api::mount::v1::Health;
-use berth_service::uid::MountUid;
+use berth_service::{Metric, Reading, uid::MountUid};
 use berth_store::{Proto, Result};
 use sqlx::{PgPool, query, query_as};
 
@@ -37,4 +37,18 @@ pub async fn of(pool: &PgPool, mounts: &[MountUid]) -> Result<Vec<(MountUid, Pro
 pub async fn prune(pool: &PgPool) -> Result<()> {
     query("DELETE FROM health WHERE expire_time < now()").execute(pool).await?;
     Ok(())
+}
+
+/// Counts the mounts in use, once for each host.
+pub async fn gauges(pool: PgPool) -> Result<Vec<Reading>> {
+    const MOUNTS: Metric = Metric("mounts", "Data mounts in use, once for each host");
+    let counted = query_as(
+        "SELECT count(*) FILTER (WHERE NOT degraded)::float8, count(*) FILTER (WHERE degraded)::float8
+         FROM health WHERE expire_time > now()",
+    );
+    let (healthy, degraded) = counted.fetch_one(&pool).await?;
+    Ok(vec![
+        MOUNTS.is(healthy).of("health", "healthy"),
+        MOUNTS.is(degraded).of("health", "degraded"),
+    ])
 }

@@ -41,6 +41,8 @@ struct Entry {
     urgent: bool,
     busy: bool,
     failures: u32,
+    /// When the first look that has yet to end well was due.
+    overdue: Option<Instant>,
 }
 
 pub struct Timer {
@@ -77,7 +79,7 @@ impl Timer {
     fn plan(&self, tenant: TenantUid, volume: VolumeUid, wait: Option<Duration>, urgent: bool) {
         let Some(due) = wait.and_then(|wait| Instant::now().checked_add(wait)) else { return };
         self.with(|entries| {
-            let new = Entry { tenant, due: None, urgent, busy: false, failures: 0 };
+            let new = Entry { tenant, due: None, urgent, busy: false, failures: 0, overdue: None };
             let entry = entries.entry(volume).or_insert(new);
             entry.due = Some(entry.due.map_or(due, |planned| planned.min(due)));
             entry.urgent |= urgent;
@@ -92,6 +94,7 @@ impl Timer {
             for (&volume, entry) in entries.iter_mut().filter(|(_, it)| is_tick || it.urgent) {
                 if let Some(due) = entry.due.take_if(|due| *due <= now && !entry.busy) {
                     (entry.busy, entry.urgent) = (true, false);
+                    entry.overdue.get_or_insert(due);
                     turns.push((due, Turn { tenant: entry.tenant, volume, began: now }));
                 }
             }
@@ -100,10 +103,17 @@ impl Timer {
         turns.into_iter().map(|(_, turn)| turn).collect()
     }
 
+    /// How late the latest durable point is.
+    pub fn lag(&self) -> Duration {
+        let oldest = self.with(|entries| entries.values().filter_map(|entry| entry.overdue).min());
+        oldest.map(|due| due.elapsed()).unwrap_or_default()
+    }
+
     pub(super) fn finish(&self, turn: Turn, outcome: Outcome, now: Instant) {
         let interval = self.interval.unwrap_or_default();
         self.with(|entries| {
             let Some(entry) = entries.get_mut(&turn.volume) else { return };
+            entry.overdue.take_if(|_| !matches!(outcome, Outcome::Failed));
             let failures = std::mem::take(&mut entry.failures);
             let next = match outcome {
                 Outcome::Settled => None,
@@ -120,8 +130,8 @@ impl Timer {
         });
     }
 
-    fn with(&self, change: impl FnOnce(&mut HashMap<VolumeUid, Entry>)) {
-        change(&mut self.entries.lock().expect("nothing panics with the lock"));
+    fn with<T>(&self, change: impl FnOnce(&mut HashMap<VolumeUid, Entry>) -> T) -> T {
+        change(&mut self.entries.lock().expect("nothing panics with the lock"))
     }
 }
 

@@ -9,6 +9,7 @@ use berth_api::{
         host_mesh_service_server::{self, HostMeshService, HostMeshServiceServer},
     },
     mount::v1::Trial,
+    scheduler::v1::{ReadMetersRequest, ReadMetersResponse},
 };
 use berth_image::{Config, Registry};
 use berth_service::{
@@ -107,6 +108,12 @@ impl HostMeshService for Host {
         let (tenant, volume) =
             (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
         reply(api::MeasureVolumeResponse { used_bytes: self.measure_volume(tenant, volume).await? })
+    }
+
+    async fn read_meters(&self, call: Call<ReadMetersRequest>) -> Reply<ReadMetersResponse> {
+        let meters =
+            self.read_meters(TenantUid::parse_optional(&call.get_ref().tenant_uid)?).await?;
+        reply(ReadMetersResponse { meters, silent_hosts: Vec::new() })
     }
 
     async fn ensure_snapshot(&self, call: Call<api::EnsureSnapshotRequest>) -> Reply<()> {

@@ -3,6 +3,7 @@
 use std::{
     io,
     sync::{Arc, OnceLock},
+    time::SystemTime,
 };
 
 use berth_api::{
@@ -37,6 +38,8 @@ pub struct Run {
     pub guest: Guest,
     pub traffic: Traffic,
     pub bounds: Bounds,
+    /// When this agent took charge of it.
+    pub since: SystemTime,
     pub(super) terms: watch::Sender<Terms>,
     process: Process,
     /// Why the host is ending it, if it is.
@@ -118,6 +121,7 @@ impl Host {
             guest,
             traffic,
             bounds,
+            since: SystemTime::now(),
             process,
             verdict: OnceLock::new(),
             phase: watch::Sender::new(Phase::Running),
@@ -154,6 +158,7 @@ impl Host {
     }
 
     pub async fn kill(&self, run: &Run) -> Result<()> {
+        self.read_for_the_last_time(run);
         let instance = run.instance.clone();
         self.blocking(move |host| Ok(host.kill_instance(&instance)?)).await
     }

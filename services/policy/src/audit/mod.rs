@@ -1,6 +1,6 @@
 //! The audit log: one for each sandbox, and one for each tenant's changes.
 
 mod read;
-mod record;
+pub mod record;
 
 pub use self::read::{Cursor, Reading};

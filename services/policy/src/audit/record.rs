@@ -4,8 +4,12 @@ use std::time::Duration;
 
 use berth_api::{
     Fault, Reason,
-    policy::v1::{AuditEvent, audit_event::Kind},
+    policy::v1::{
+        AuditEvent,
+        audit_event::{Kind, Verdict},
+    },
 };
+use berth_service::Metric;
 use berth_store::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
@@ -22,6 +26,7 @@ use crate::{
 const SANDBOXES_PER_BATCH: usize = 1000;
 const CONFIRMED_AT_ONCE: usize = 4;
 /// The scheduler is not asked again about a host that it confirmed this recently.
+pub const DENIALS: Metric = Metric("denials", "What policies have denied to sandboxes");
 const FRESH: Duration = Duration::from_mins(1);
 const NAME_BYTES: usize = 256;
 const TEXT_BYTES: usize = 1024;
@@ -50,6 +55,9 @@ impl Policy {
         let mut transaction = self.database.pool.begin().await?;
         if audit::note_batch(&mut transaction, host, batch).await? {
             for (log, events) in parts.into_iter().flatten() {
+                for denied in events.iter().filter(|event| event.verdict() == Verdict::Denied) {
+                    self.denials.add("kind", denied.kind().as_str_name(), denied.count.max(1));
+                }
                 let events = events.into_iter().filter(|event| event.kind() != Kind::Change);
                 audit::append(&mut transaction, &log, events.map(bounded).collect()).await?;
             }

@@ -5,6 +5,7 @@
 //! of its volume, before anybody is told.
 
 mod claim;
+mod shared;
 
 use std::time::Duration;
 

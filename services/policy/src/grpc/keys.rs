@@ -1,13 +1,10 @@
 use berth_api::{
-    Fault,
     name::Kind,
     policy::v1::{self as api, key_service_server::KeyService},
 };
 use berth_service::{Call, Caller, Reply, Tenant, reply};
-use berth_store::{Page, Request, timestamp};
-use prost_types::Timestamp;
+use berth_store::{Page, Request, time_in, timestamp};
 use secrecy::ExposeSecret;
-use time::OffsetDateTime;
 
 use super::sandbox_in;
 use crate::{
@@ -26,7 +23,7 @@ impl KeyService for Policy {
         tenant.check_new(&call.parent, Kind::Key, &call.key_id, &new.labels)?;
         let limits = Limits {
             read_only: new.read_only,
-            expire_time: new.expire_time.map(expire_time).transpose()?,
+            expire_time: new.expire_time.map(|it| time_in("key.expire_time", it)).transpose()?,
             sandbox_id: sandbox_in(&tenant, "key.sandbox", &new.sandbox)?.map(String::from),
             sandbox_uid: None,
         };
@@ -58,14 +55,7 @@ impl KeyService for Policy {
     }
 }
 
-/// To the microsecond, as it is stored, so that a key can make another with the same end.
-fn expire_time(time: Timestamp) -> Result<OffsetDateTime, Fault> {
-    let micros = i128::from(time.seconds) * 1_000_000 + i128::from(time.nanos / 1000);
-    let time = OffsetDateTime::from_unix_timestamp_nanos(micros * 1000);
-    time.map_err(|_| Fault::invalid("key.expire_time", "it must be before the year 10000"))
-}
-
-fn convert(tenant: &Tenant, key: Key) -> api::Key {
+pub fn convert(tenant: &Tenant, key: Key) -> api::Key {
     let sandbox = key.limits.sandbox_id.map(|id| tenant.name(Kind::Sandbox, &id));
     api::Key {
         name: tenant.name(Kind::Key, &key.id),

@@ -33,8 +33,12 @@ impl PolicyMeshService for Policy {
     ) -> Reply<api::AuthenticateResponse> {
         reply(match self.authenticate(&call.get_ref().token_sha256).await? {
             Holder::Admin => api::AuthenticateResponse { admin: true, ..Default::default() },
+            Holder::Region => api::AuthenticateResponse { region: true, ..Default::default() },
+            Holder::Joining => api::AuthenticateResponse { joining: true, ..Default::default() },
             Holder::Tenant(owner) => api::AuthenticateResponse {
                 admin: false,
+                region: false,
+                joining: false,
                 tenant_uid: owner.tenant_uid.into(),
                 tenant_id: owner.tenant_id,
                 key_id: owner.key.id,
@@ -45,6 +49,28 @@ impl PolicyMeshService for Policy {
                 requests_per_second: owner.quota.0.requests_per_second,
             },
         })
+    }
+
+    async fn renew_certificate(
+        &self,
+        call: Call<api::RenewCertificateRequest>,
+    ) -> Reply<policy::v1::HostCertificate> {
+        check_host(&call, &call.get_ref().host)?;
+        let call = call.into_inner();
+        reply(self.renew_certificate(call.host, &call.public_key).await?)
+    }
+
+    async fn flush_ledger(&self, call: Call<api::FlushLedgerRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let lineages = berth_service::uid::parse_all(&call.lineage_uids)?;
+        reply(self.flush_ledger(TenantUid::parse(&call.tenant_uid)?, call.region, &lineages).await?)
+    }
+
+    async fn describe_region(
+        &self,
+        call: Call<api::DescribeRegionRequest>,
+    ) -> Reply<policy::v1::Region> {
+        reply(self.region(&call.get_ref().region).await?)
     }
 
     async fn resolve_preview(

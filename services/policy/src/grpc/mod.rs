@@ -1,23 +1,30 @@
 mod audit;
 mod effects;
-mod keys;
+mod joins;
+pub mod keys;
 mod mesh;
 mod policies;
 mod previews;
+mod regions;
 mod secrets;
-mod tenants;
+pub mod tenants;
 mod workflows;
 
 use berth_api::{
     Fault,
-    mesh::v1::policy_mesh_service_server::{self, PolicyMeshServiceServer},
+    mesh::v1::{
+        account_peer_service_server::{self, AccountPeerServiceServer},
+        policy_mesh_service_server::{self, PolicyMeshServiceServer},
+    },
     name::{Kind, Name},
     policy::v1::{
         audit_service_server::{self, AuditServiceServer},
         effect_service_server::{self, EffectServiceServer},
+        join_service_server::{self, JoinServiceServer},
         key_service_server::{self, KeyServiceServer},
         policy_service_server::{self, PolicyServiceServer},
         preview_service_server::{self, PreviewServiceServer},
+        region_service_server::{self, RegionServiceServer},
         secret_service_server::{self, SecretServiceServer},
         tenant_service_server::{self, TenantServiceServer},
         workflow_service_server::{self, WorkflowServiceServer},
@@ -39,6 +46,9 @@ pub const SERVICES: &[&str] = &[
     audit_service_server::SERVICE_NAME,
     effect_service_server::SERVICE_NAME,
     workflow_service_server::SERVICE_NAME,
+    join_service_server::SERVICE_NAME,
+    region_service_server::SERVICE_NAME,
+    account_peer_service_server::SERVICE_NAME,
     policy_mesh_service_server::SERVICE_NAME,
 ];
 
@@ -51,6 +61,9 @@ pub fn routes(policy: Policy) -> Routes {
         .add_service(AuditServiceServer::new(policy.clone()))
         .add_service(EffectServiceServer::new(policy.clone()))
         .add_service(WorkflowServiceServer::new(policy.clone()))
+        .add_service(JoinServiceServer::new(policy.clone()))
+        .add_service(RegionServiceServer::new(policy.clone()))
+        .add_service(AccountPeerServiceServer::new(policy.clone()))
         .add_service(PolicyMeshServiceServer::new(policy))
 }
 

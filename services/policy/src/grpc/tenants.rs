@@ -1,4 +1,5 @@
 use berth_api::{
+    Fault,
     common::v1::Runtime,
     limits,
     name::{Kind, Name, check_id},
@@ -11,7 +12,7 @@ use uuid::Uuid;
 
 use crate::{
     Policy,
-    store::tenants::{self, TenantRow},
+    store::tenants::{self, Settings, TenantRow},
 };
 
 /// The scope of the admin's request ids.
@@ -25,21 +26,10 @@ impl TenantService for Policy {
     ) -> Reply<api::CreateTenantResponse> {
         let call = call.into_inner();
         let request = Request::new(ADMIN, &call.request_id, "CreateTenant", &call)?;
-        let api::Tenant { labels, storage_limit_bytes, quota, runtime, .. } =
-            call.tenant.unwrap_or_default();
+        let new = call.tenant.unwrap_or_default();
         check_id("tenant_id", &call.tenant_id)?;
-        limits::check_labels(&labels)?;
-        let (id, quota) = (&call.tenant_id, quota.unwrap_or_default());
-        let (tenant, token) = self
-            .create_tenant(
-                id,
-                &labels,
-                storage_limit_bytes,
-                quota,
-                Runtime::asked(runtime)?,
-                &request,
-            )
-            .await?;
+        limits::check_labels(&new.labels)?;
+        let (tenant, token) = self.create_tenant(&call.tenant_id, settings(new)?, &request).await?;
         let token = token.expose_secret().to_owned();
         reply(api::CreateTenantResponse { tenant: Some(convert(tenant)), token })
     }
@@ -65,12 +55,16 @@ impl TenantService for Policy {
         let request = Request::new(ADMIN, &call.request_id, "UpdateTenant", &call)?;
         let new = call.tenant.unwrap_or_default();
         let id = Name::parse("tenant.name", &new.name, &[Kind::Tenant])?.id;
-        let fields = ["storage_limit_bytes", "quota", "runtime"];
+        let fields = ["storage_limit_bytes", "quota", "runtime", "residency"];
         let update = Update::new(call.update_mask, &fields, new.etag, new.labels)?;
-        let limit = update.field("storage_limit_bytes", new.storage_limit_bytes);
-        let quota = update.field("quota", new.quota).map(Option::unwrap_or_default);
-        let runtime = update.field("runtime", new.runtime).map(Runtime::asked).transpose()?;
-        reply(convert(self.update_tenant(id, &update, limit, quota, runtime, &request).await?))
+        let settings = Settings {
+            labels: update.labels.clone(),
+            storage_limit_bytes: update.field("storage_limit_bytes", new.storage_limit_bytes),
+            quota: update.field("quota", new.quota).map(Option::unwrap_or_default),
+            runtime: update.field("runtime", new.runtime).map(Runtime::asked).transpose()?,
+            residency: update.field("residency", new.residency).map(Option::unwrap_or_default),
+        };
+        reply(convert(self.update_tenant(id, &update, settings, &request).await?))
     }
 
     async fn delete_tenant(&self, call: Call<api::DeleteTenantRequest>) -> Reply<()> {
@@ -81,7 +75,18 @@ impl TenantService for Policy {
     }
 }
 
-fn convert(tenant: TenantRow) -> api::Tenant {
+/// All of them, set or not.
+pub fn settings(tenant: api::Tenant) -> Result<Settings, Fault> {
+    Ok(Settings {
+        labels: Some(tenant.labels),
+        storage_limit_bytes: Some(tenant.storage_limit_bytes),
+        quota: Some(tenant.quota.unwrap_or_default()),
+        runtime: Some(Runtime::asked(tenant.runtime)?),
+        residency: Some(tenant.residency.unwrap_or_default()),
+    })
+}
+
+pub fn convert(tenant: TenantRow) -> api::Tenant {
     api::Tenant {
         name: format!("tenants/{}", tenant.id),
         uid: tenant.uid.into(),
@@ -91,5 +96,6 @@ fn convert(tenant: TenantRow) -> api::Tenant {
         storage_limit_bytes: tenant.storage_limit_bytes,
         runtime: tenant.runtime,
         quota: Some(tenant.quota.0).filter(|quota| *quota != Default::default()),
+        residency: Some(tenant.residency.0).filter(|it| *it != Default::default()),
     }
 }

@@ -201,3 +201,16 @@ pub async fn expire(pool: &PgPool, lease: Duration) -> Result<Vec<Effect>> {
     );
     Ok(lapsed.bind(lease).fetch_all(pool).await?)
 }
+
+/// The ids of those that were approved and not yet sent at `time`, which are now unknown.
+pub async fn doubt_granted(
+    pool: &PgPool,
+    tenant: TenantUid,
+    time: OffsetDateTime,
+) -> Result<Vec<String>> {
+    let doubted = query_scalar(
+        "UPDATE effects SET state = 'unknown', update_time = clock_timestamp()
+         WHERE tenant_uid = $1 AND state = 'granted' AND update_time <= $2 RETURNING id",
+    );
+    Ok(doubted.bind(tenant).bind(time).fetch_all(pool).await?)
+}

@@ -110,3 +110,18 @@ pub async fn prune(pool: &PgPool) -> Result<()> {
     query("DELETE FROM keys WHERE expire_time < now() - interval '1 hour'").execute(pool).await?;
     Ok(())
 }
+
+pub async fn token_hashes(pool: &PgPool, key: KeyUid) -> Result<Vec<Vec<u8>>> {
+    let found = query_scalar("SELECT sha256 FROM tokens WHERE key_uid = $1");
+    Ok(found.bind(key).fetch_all(pool).await?)
+}
+
+/// For a key from another region.
+pub async fn add_tokens(connection: &mut PgConnection, key: &Key, hashes: &[&[u8]]) -> Result<()> {
+    let added = query(
+        "WITH dated AS (UPDATE keys SET create_time = $3 WHERE uid = $1)
+         INSERT INTO tokens (key_uid, sha256) SELECT $1, unnest($2::bytea[])",
+    );
+    added.bind(key.uid).bind(hashes).bind(key.create_time).execute(connection).await?;
+    Ok(())
+}

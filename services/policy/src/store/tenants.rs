@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use berth_api::{
     Fault,
-    common::v1::{Quota, Runtime},
+    common::v1::{Quota, Residency, Runtime},
     limits,
     name::Kind,
 };
@@ -29,6 +29,7 @@ pub struct TenantRow {
     pub storage_limit_bytes: u64,
     pub quota: Proto<Quota>,
     pub runtime: i32,
+    pub residency: Proto<Residency>,
     pub state: State,
     pub create_time: OffsetDateTime,
     pub update_time: OffsetDateTime,
@@ -66,54 +67,55 @@ pub async fn unsettled(pool: &PgPool, deleted_for: Duration) -> Result<Vec<Tenan
     Ok(stale.bind(deleted_for).fetch_all(pool).await?)
 }
 
-pub async fn insert(
-    connection: &mut PgConnection,
-    uid: TenantUid,
-    id: &str,
-    labels: &limits::Labels,
-    storage_limit_bytes: u64,
-    quota: Quota,
-    runtime: Runtime,
-) -> Result<()> {
-    query(
-        "INSERT INTO tenants (uid, id, labels, storage_limit_bytes, quota, runtime)
-         VALUES ($1, $2, $3, $4, $5, $6)",
-    )
-    .bind(uid)
-    .bind(id)
-    .bind(Json(labels))
-    .bind(storage_limit_bytes.cast_signed())
-    .bind(Proto(quota))
-    .bind(i32::from(runtime))
-    .execute(connection)
-    .await
-    .map_err(unique(Kind::Tenant, id))?;
+/// What an admin sets. Whatever is `None` stays as it is, or has its default.
+#[derive(Default)]
+pub struct Settings {
+    pub labels: Option<limits::Labels>,
+    pub storage_limit_bytes: Option<u64>,
+    pub quota: Option<Quota>,
+    pub runtime: Option<Runtime>,
+    pub residency: Option<Residency>,
+}
+
+/// It has no storage until an `update`.
+pub async fn insert(connection: &mut PgConnection, uid: TenantUid, id: &str) -> Result<()> {
+    let inserted = query(
+        "INSERT INTO tenants (uid, id, labels, storage_limit_bytes) VALUES ($1, $2, '{}', 0)",
+    );
+    inserted.bind(uid).bind(id).execute(connection).await.map_err(unique(Kind::Tenant, id))?;
     Ok(())
 }
 
+/// Returns nothing if it is deleted.
 pub async fn update(
     connection: &mut PgConnection,
     uid: TenantUid,
-    labels: Option<&limits::Labels>,
-    storage_limit_bytes: Option<u64>,
-    quota: Option<Quota>,
-    runtime: Option<Runtime>,
-) -> Result<()> {
-    query(
+    new: &Settings,
+) -> Result<Option<TenantRow>> {
+    let updated = query_as(
         "UPDATE tenants SET labels = coalesce($2, labels), update_time = now(),
              storage_limit_bytes = coalesce($3, storage_limit_bytes), quota = coalesce($4, quota),
-             runtime = coalesce($5, runtime),
-             state = CASE WHEN num_nonnulls($3, $4, $5) = 0 THEN state ELSE 'pending' END
-         WHERE uid = $1 AND state <> 'deleting'",
+             runtime = coalesce($5, runtime), residency = coalesce($6, residency),
+             state = CASE WHEN num_nonnulls($3, $4, $5, $6) = 0 THEN state ELSE 'pending' END
+         WHERE uid = $1 AND state <> 'deleting' RETURNING *",
     )
     .bind(uid)
-    .bind(labels.map(Json))
-    .bind(storage_limit_bytes.map(u64::cast_signed))
-    .bind(quota.map(Proto))
-    .bind(runtime.map(i32::from))
-    .execute(connection)
-    .await?;
-    Ok(())
+    .bind(new.labels.as_ref().map(Json))
+    .bind(new.storage_limit_bytes.map(u64::cast_signed))
+    .bind(new.quota.map(Proto))
+    .bind(new.runtime.map(i32::from))
+    .bind(new.residency.clone().map(Proto));
+    Ok(updated.fetch_optional(connection).await?)
+}
+
+/// For a tenant that has left this region, and whose revocations no longer come here.
+pub async fn shut_out(connection: &mut PgConnection, uid: TenantUid) -> Result<()> {
+    for step in
+        ["DELETE FROM keys WHERE tenant_uid = $1", "DELETE FROM secrets WHERE tenant_uid = $1"]
+    {
+        query(step).bind(uid).execute(&mut *connection).await?;
+    }
+    revise(connection, uid).await
 }
 
 pub async fn mark_active(pool: &PgPool, uid: TenantUid) -> Result<()> {
@@ -155,6 +157,14 @@ pub async fn mark_deleting(connection: &mut PgConnection, uid: TenantUid) -> Res
 }
 
 pub async fn delete(pool: &PgPool, uid: TenantUid) -> Result<()> {
-    query("DELETE FROM tenants WHERE uid = $1").bind(uid).execute(pool).await?;
-    Ok(())
+    let mut transaction = pool.begin().await?;
+    query("DELETE FROM tenants WHERE uid = $1").bind(uid).execute(&mut *transaction).await?;
+    super::stamps::clear(&mut transaction, uid).await?;
+    Ok(transaction.commit().await?)
+}
+
+/// Of all that are not being deleted.
+pub async fn names(pool: &PgPool) -> Result<Vec<(TenantUid, String)>> {
+    let found = query_as("SELECT uid, id FROM tenants WHERE state <> 'deleting' ORDER BY id");
+    Ok(found.fetch_all(pool).await?)
 }

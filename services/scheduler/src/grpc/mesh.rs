@@ -20,6 +20,7 @@ use crate::{
     store::{
         bindings,
         hosts::{Host, Registration},
+        sandboxes, usage,
     },
 };
 
@@ -197,6 +198,24 @@ impl SchedulerMeshService for Scheduler {
             sandbox_id: sandbox.id,
             policy_uid: sandbox.machine.0.policy_uid,
         })
+    }
+
+    async fn rename_volume(&self, call: Call<api::RenameVolumeRequest>) -> Reply<()> {
+        let call = call.into_inner();
+        let uid = SandboxUid::parse(&call.sandbox_uid)?;
+        reply(sandboxes::rename_volume(&self.database.pool, uid, &call.volume_id).await?)
+    }
+
+    async fn record_usage(&self, call: Call<api::RecordUsageRequest>) -> Reply<()> {
+        check_host(&call, &call.get_ref().host)?;
+        let (pool, call) = (&self.database.pool, call.into_inner());
+        if !call.meters.is_empty() {
+            usage::record_runs(pool, &call.host, &call.meters).await?;
+        }
+        if !call.storage.is_empty() {
+            usage::record_storage(pool, &call.host, &call.storage).await?;
+        }
+        reply(())
     }
 
     async fn list_bound(&self, call: Call<api::ListBoundRequest>) -> Reply<api::ListBoundResponse> {

@@ -1,5 +1,6 @@
 //! What the view of the fleet is read from.
 
+use berth_service::{Metric, Reading};
 use berth_store::Result;
 use sqlx::{FromRow, PgPool, query_as, query_scalar};
 
@@ -43,4 +44,26 @@ pub async fn running(pool: &PgPool) -> Result<Vec<(String, i64)>> {
          WHERE state NOT IN ('stopped', 'paused') AND (NOT stranded OR plan ? 'move') GROUP BY 1",
     );
     Ok(counted.fetch_all(pool).await?)
+}
+
+pub async fn readings(pool: PgPool) -> Result<Vec<Reading>> {
+    const SANDBOXES: Metric = Metric("sandboxes", "Sandboxes, by state");
+    const HOSTS: Metric = Metric("hosts", "Hosts, by state");
+    const CAPACITY: Metric =
+        Metric("capacity_sandboxes", "How many sandboxes the ready hosts may run");
+    let sandboxes = query_as::<_, (String, f64)>(
+        "SELECT named::text, count(state)::float8
+         FROM unnest(enum_range(NULL::sandbox_state)) AS named LEFT JOIN sandboxes ON state = named GROUP BY 1",
+    );
+    let hosts = query_as::<_, (String, f64, f64)>(
+        "SELECT named, count(uid)::float8, coalesce(sum(max_sandboxes), 0)::float8
+         FROM unnest(ARRAY['ready', 'cordoned', 'lost']) AS named LEFT JOIN hosts ON named =
+             CASE WHEN lost THEN 'lost' WHEN cordoned OR stranding THEN 'cordoned' ELSE 'ready' END
+         GROUP BY 1",
+    );
+    let (sandboxes, hosts) = tokio::try_join!(sandboxes.fetch_all(&pool), hosts.fetch_all(&pool))?;
+    let capacity = hosts.iter().filter(|(state, ..)| state == "ready").map(|it| CAPACITY.is(it.2));
+    let sandboxes = sandboxes.iter().map(|(state, count)| SANDBOXES.is(*count).of("state", state));
+    let counts = hosts.iter().map(|(state, count, _)| HOSTS.is(*count).of("state", state));
+    Ok(sandboxes.chain(counts).chain(capacity).collect())
 }

@@ -13,4 +13,5 @@ pub mod sandboxes;
 pub mod schedules;
 mod state;
 pub mod tenants;
+pub mod usage;
 pub mod work;

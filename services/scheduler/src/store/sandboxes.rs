@@ -327,3 +327,10 @@ pub async fn delete(pool: &PgPool, sandbox: &Sandbox) -> Result<()> {
     deleted.bind(sandbox.uid).bind(id).bind(uid).execute(pool).await?;
     Ok(())
 }
+
+/// Needs no lock: nothing else changes that column.
+pub async fn rename_volume(pool: &PgPool, uid: SandboxUid, volume_id: &str) -> Result<()> {
+    let renamed = query("UPDATE sandboxes SET volume_id = $2 WHERE uid = $1");
+    renamed.bind(uid).bind(volume_id).execute(pool).await?;
+    Ok(())
+}

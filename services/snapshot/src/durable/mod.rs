@@ -19,7 +19,9 @@ pub mod merge;
 mod point;
 mod queue;
 mod record;
+mod recovery;
 mod release;
+pub mod replica;
 mod scrub;
 mod survey;
 mod upload;
@@ -46,6 +48,8 @@ const URGENT_PER_REPLICA: usize = 64;
 const URGENT_PER_TENANT: usize = 16;
 /// Collections, scrubs and rewraps.
 const CHORES_PER_REPLICA: usize = 4;
+/// Packs from other regions that are being written. Each keeps a lock.
+const ABSORBED_PER_REPLICA: usize = 16;
 
 pub struct Durable {
     store: Arc<dyn Store>,
@@ -57,6 +61,9 @@ pub struct Durable {
     points: Shared<VolumeUid, Mutex<()>>,
     destroying: Shared<TenantUid, Mutex<()>>,
     chores: Semaphore,
+    absorbing: Semaphore,
+    /// By region.
+    sending: Shared<String, Semaphore>,
     surveys: Shared<TenantUid, Semaphore>,
     surveyed: Slots,
     entrusted: Cache<(TenantUid, String), ()>,
@@ -76,6 +83,8 @@ impl Durable {
             points: Shared::default(),
             destroying: Shared::default(),
             chores: Semaphore::new(CHORES_PER_REPLICA),
+            absorbing: Semaphore::new(ABSORBED_PER_REPLICA),
+            sending: Shared::default(),
             surveys: Shared::default(),
             surveyed: Slots::with_share(survey::FILES_PER_REPLICA, survey::FILES_PER_TENANT),
             entrusted: Cache::builder().time_to_live(locate::ENTRUSTED_FOR).build(),

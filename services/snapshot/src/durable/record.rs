@@ -1,5 +1,6 @@
 //! The bucket's record of an image, snapshot or point. Its details are an encoded
-//! `berth.snapshot.v1.Image` or `Snapshot`, with names that leave out the tenant.
+//! `berth.snapshot.v1.Image` or `Snapshot`, with names that leave out the tenant. The latter is
+//! followed by a `berth.mesh.v1.RecordedSource`.
 
 use std::collections::BTreeMap;
 
@@ -22,17 +23,26 @@ use crate::{
 
 pub const VOLUME: &str = "volume";
 pub const ROOT: &str = "root";
+const MEMORY: &str = "memory";
+const GUEST_AGENT: &str = "guest_agent";
 
 /// The trees that it has, by their names in a record.
 pub fn trees(stored: &mesh::Stored) -> Result<BTreeMap<String, Root>, Fault> {
     let all = [
         (VOLUME, &stored.volume),
         (ROOT, &stored.root),
-        ("memory", &stored.memory),
-        ("guest_agent", &stored.guest_agent),
+        (MEMORY, &stored.memory),
+        (GUEST_AGENT, &stored.guest_agent),
     ];
     let present = all.into_iter().filter(|(_, root)| !root.is_empty());
     present.map(|(name, root)| Ok((name.into(), Root::from_bytes(root).map_err(fault)?))).collect()
+}
+
+/// The reverse, with no uid.
+pub fn as_stored(trees: &BTreeMap<String, Root>) -> mesh::Stored {
+    let [volume, root, memory, guest_agent] = [VOLUME, ROOT, MEMORY, GUEST_AGENT]
+        .map(|name| trees.get(name).map(Root::to_bytes).unwrap_or_default().into());
+    mesh::Stored { uid: String::new(), volume, root, memory, guest_agent }
 }
 
 impl Stored {
@@ -49,7 +59,7 @@ impl Snapshots {
     pub(super) async fn record(&self, stored: &Stored) -> Result<Record> {
         let pool = &self.database.pool;
         let name = |kind: name::Kind, id: &str| format!("{}/{id}", kind.collection());
-        let (kind, details) = match stored.kind {
+        let (kind, mut details) = match stored.kind {
             Kind::Image => {
                 let image =
                     images::get(pool, stored.uid.into()).await?.ok_or(Refusal::Collected)?;
@@ -62,6 +72,8 @@ impl Snapshots {
             }
             Kind::Point => ("point", convert::snapshot(name, as_snapshot(stored)).encode_to_vec()),
         };
+        let source = (stored.kind != Kind::Image).then(|| stored.source.0.clone());
+        details.extend(mesh::RecordedSource { source }.encode_to_vec());
         Ok(Record {
             uid: stored.uid,
             kind: kind.into(),

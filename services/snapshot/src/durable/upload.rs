@@ -56,7 +56,8 @@ impl Upload {
         let bases = bases::of(&mut transaction, &stored, &stored.host).await?;
         let (uids, bases): (Vec<_>, _) =
             bases.into_iter().map(|(uid, trees)| (uid, trees.0)).unzip();
-        let attempt = uploads::insert(&mut transaction, &stored, &uids).await?;
+        let attempt =
+            uploads::insert(&mut transaction, stored.tenant_uid, stored.uid, &uids).await?;
         // Otherwise good bytes would be left out for the sake of their damaged twins.
         let damaged = any_damaged(&mut transaction, stored.tenant_uid).await?;
         transaction.commit().await?;

@@ -4,6 +4,7 @@ use berth_api::{
     limits,
     mesh::v1::{self as api, snapshot_mesh_service_server::SnapshotMeshService},
 };
+use berth_region::Parcel;
 use berth_service::{
     Call, Member, Reply, check_host, reply,
     uid::{self, TenantUid, VolumeUid},
@@ -13,6 +14,7 @@ use prost::Message;
 
 use crate::{
     Snapshots,
+    durable::replica::HEAD,
     store::{
         heads::{self, Head},
         holds,
@@ -147,6 +149,26 @@ impl SnapshotMeshService for Snapshots {
         let api::InspectHandoffRequest { tenant_uid, source, handoff } = call.into_inner();
         let tenant = TenantUid::parse(&tenant_uid)?;
         reply(self.inspect_handoff(tenant, source.unwrap_or_default(), &handoff).await?)
+    }
+
+    async fn share_files_key(
+        &self,
+        call: Call<api::ShareFilesKeyRequest>,
+    ) -> Reply<api::ShareFilesKeyResponse> {
+        let api::ShareFilesKeyRequest { tenant_uid, key } = call.into_inner();
+        let key = self.share_key(TenantUid::parse(&tenant_uid)?, &key).await?;
+        reply(api::ShareFilesKeyResponse { key: key.expose().to_vec().into() })
+    }
+
+    async fn send_head(&self, call: Call<api::SendHeadRequest>) -> Reply<()> {
+        let api::SendHeadRequest { tenant_uid, volume_uid, region, wait } = call.into_inner();
+        let tenant_uid = TenantUid::parse(&tenant_uid)?;
+        let parcel = Parcel { tenant_uid, region, kind: HEAD.into(), subject: volume_uid };
+        self.outbox.post(&parcel).await?;
+        if wait {
+            self.outbox.await_delivery(&parcel).await?;
+        }
+        reply(())
     }
 
     async fn flush_host(&self, call: Call<api::FlushHostRequest>) -> Reply<()> {

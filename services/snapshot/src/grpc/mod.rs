@@ -5,11 +5,18 @@ mod lint;
 mod manifests;
 mod merge;
 mod mesh;
+mod peers;
+mod recovery;
 mod snapshots;
 mod storage;
 
 use berth_api::{
-    mesh::v1::snapshot_mesh_service_server::{self, SnapshotMeshServiceServer},
+    mesh::v1::{
+        outbox_mesh_service_server::{self, OutboxMeshServiceServer},
+        recovery_mesh_service_server::{self, RecoveryMeshServiceServer},
+        replica_peer_service_server::{self, ReplicaPeerServiceServer},
+        snapshot_mesh_service_server::{self, SnapshotMeshServiceServer},
+    },
     snapshot::v1::{
         diff_service_server::{self, DiffServiceServer},
         image_service_server::{self, ImageServiceServer},
@@ -33,6 +40,9 @@ pub const SERVICES: &[&str] = &[
     image_service_server::SERVICE_NAME,
     storage_service_server::SERVICE_NAME,
     snapshot_mesh_service_server::SERVICE_NAME,
+    recovery_mesh_service_server::SERVICE_NAME,
+    replica_peer_service_server::SERVICE_NAME,
+    outbox_mesh_service_server::SERVICE_NAME,
 ];
 
 pub fn routes(snapshots: Snapshots) -> Routes {
@@ -43,5 +53,8 @@ pub fn routes(snapshots: Snapshots) -> Routes {
         .add_service(ManifestServiceServer::new(snapshots.clone()))
         .add_service(ImageServiceServer::new(snapshots.clone()))
         .add_service(StorageServiceServer::new(snapshots.clone()))
+        .add_service(RecoveryMeshServiceServer::new(snapshots.clone()))
+        .add_service(ReplicaPeerServiceServer::new(snapshots.clone()))
+        .add_service(OutboxMeshServiceServer::new(snapshots.outbox.clone()))
         .add_service(SnapshotMeshServiceServer::new(snapshots))
 }

@@ -11,7 +11,8 @@ use uuid::Uuid;
 use super::{stored::Kind, tenants};
 
 /// Ends a query of `stored`, for the rows that nothing needs. Any hold keeps an automatic snapshot, which
-/// is its forks' common ancestor.
+/// is its forks' common ancestor. A point that was stored and not committed stays until its volume has a later
+/// one, since in a database that is restored from a backup it may be the last.
 macro_rules! unneeded {
     ($start:literal, $end:literal) => {
         concat!(
@@ -22,6 +23,9 @@ macro_rules! unneeded {
                    AND (keeps_files OR kind = 'snapshot' AND id IS NULL AND state = 'durable'))
              AND NOT EXISTS (SELECT FROM uploads WHERE uploads.tenant_uid = stored.tenant_uid
                  AND (uploads.uid = stored.uid OR stored.uid = ANY(bases)))
+             AND (kind <> 'point' OR state = 'durable' OR trees IS NULL OR EXISTS (SELECT FROM heads
+                 WHERE heads.volume_uid = stored.volume_uid
+                     AND (forget_time IS NOT NULL OR point_time >= start_time)))
              AND (durable_time IS NULL OR durable_time <= now() - $1) ",
             $end
         )

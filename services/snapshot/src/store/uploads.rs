@@ -7,14 +7,14 @@ use berth_api::{
     Fault,
     mesh::v1::{self as mesh, Source},
 };
-use berth_service::uid::TenantUid;
+use berth_service::{Metric, Reading, uid::TenantUid};
 use berth_store::{Proto, Result};
 use sqlx::{PgConnection, PgPool, query, query_as, query_scalar};
 use uuid::Uuid;
 
 use super::stored::Stored;
 
-const LEASE: Duration = Duration::from_secs(10);
+pub const LEASE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moved {
@@ -51,14 +51,15 @@ pub async fn due(pool: &PgPool, per_tenant: usize, most: usize) -> Result<Vec<St
 /// Returns the new attempt, unless another runs. The caller has the tenant's row.
 pub async fn insert(
     connection: &mut PgConnection,
-    stored: &Stored,
+    tenant: TenantUid,
+    uid: Uuid,
     bases: &[Uuid],
 ) -> Result<Option<Uuid>> {
     let inserted = query_scalar(
         "INSERT INTO uploads (uid, attempt, tenant_uid, bases, lease_time)
          VALUES ($1, $2, $3, $4, clock_timestamp() + $5) ON CONFLICT DO NOTHING RETURNING attempt",
     );
-    let inserted = inserted.bind(stored.uid).bind(Uuid::now_v7()).bind(stored.tenant_uid);
+    let inserted = inserted.bind(uid).bind(Uuid::now_v7()).bind(tenant);
     Ok(inserted.bind(bases).bind(LEASE).fetch_optional(connection).await?)
 }
 
@@ -129,4 +130,19 @@ pub async fn expire(pool: &PgPool) -> Result<()> {
 pub async fn attempts(pool: &PgPool, tenant: TenantUid) -> Result<Vec<Uuid>> {
     let found = query_scalar("SELECT attempt FROM uploads WHERE tenant_uid = $1");
     Ok(found.bind(tenant).fetch_all(pool).await?)
+}
+
+pub async fn gauges(pool: PgPool) -> Result<Vec<Reading>> {
+    const PENDING: Metric =
+        Metric("uploads_pending", "Images and snapshots that are not durable yet");
+    const LAG: Metric = Metric("upload_lag_seconds", "The age of the oldest of those");
+    const DAMAGED: Metric =
+        Metric("damaged", "Images, snapshots and points that a scrub found damaged");
+    let counted = query_as(
+        "SELECT count(*)::float8, coalesce(extract(epoch FROM now() - min(start_time)), 0)::float8,
+             (SELECT count(*)::float8 FROM stored WHERE damaged AND state = 'durable')
+         FROM stored WHERE state = 'pending' AND NOT retired AND id IS NOT NULL",
+    );
+    let (pending, lag, damaged) = counted.fetch_one(&pool).await?;
+    Ok(vec![PENDING.is(pending), LAG.is(lag), DAMAGED.is(damaged)])
 }

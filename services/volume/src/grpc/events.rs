@@ -13,13 +13,12 @@ use tonic::Status;
 
 use crate::{
     Volumes,
-    store::{self, Volume, logs},
+    store::{Volume, logs},
 };
 
 impl Volumes {
     async fn named(&self, tenant: &Tenant, name: &str) -> Result<Volume> {
-        store::find(&self.database.pool, tenant.uid, tenant.id_in("volume", name, Kind::Volume)?)
-            .await
+        self.find(tenant.uid, tenant.id_in("volume", name, Kind::Volume)?).await
     }
 }
 

@@ -55,6 +55,21 @@ impl VolumeMeshService for Volumes {
         reply(self.relocate(volume, call, &lock).await?)
     }
 
+    async fn describe_copy(
+        &self,
+        call: Call<api::DescribeCopyRequest>,
+    ) -> Reply<api::DescribeCopyResponse> {
+        let call = call.into_inner();
+        let mut copy_uid = String::new();
+        if let Some(volume) =
+            store::get(&self.database.pool, VolumeUid::parse(&call.volume_uid)?).await?
+            && self.is_replicated(&volume, &call.region).await?
+        {
+            copy_uid = volume.copy_uid.into();
+        }
+        reply(api::DescribeCopyResponse { copy_uid })
+    }
+
     async fn drain_volumes(&self, call: Call<api::DrainVolumesRequest>) -> Reply<()> {
         reply(self.drain(&call.get_ref().host).await?)
     }
@@ -136,7 +151,7 @@ impl VolumeMeshService for Volumes {
                 .get_owned(tenant, uid)
                 .await?
                 .ok_or_else(|| Fault::not_found(Kind::Volume, uid))?,
-            None => store::find(pool, tenant, &call.volume_id).await?,
+            None => self.find(tenant, &call.volume_id).await?,
         };
         reply(api::DescribeSessionResponse {
             source: Some(volume.source()),
@@ -184,6 +199,10 @@ impl VolumeMeshService for Volumes {
         }
         let tenant = Tenant::new(volume.tenant_uid, call.tenant_id);
         reply(self.run_errand(tenant, volume, call.errand.unwrap_or_default()).await?)
+    }
+
+    async fn mark_restored(&self, call: Call<api::MarkRestoredRequest>) -> Reply<()> {
+        reply(self.mark_restored(call.into_inner().backup_time.unwrap_or_default()).await?)
     }
 }
 

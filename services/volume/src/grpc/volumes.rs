@@ -45,7 +45,7 @@ impl VolumeService for Volumes {
     async fn get_volume(&self, call: Call<api::GetVolumeRequest>) -> Reply<api::Volume> {
         let (tenant, call) = Tenant::of(call)?;
         let id = tenant.id_in("name", &call.name, Kind::Volume)?;
-        let volume = store::find(&self.database.pool, tenant.uid, id).await?;
+        let volume = self.find(tenant.uid, id).await?;
         let measure = async {
             let request = MeasureVolumeRequest {
                 tenant_uid: tenant.uid.into(),
@@ -102,6 +102,18 @@ impl VolumeService for Volumes {
         let request = Request::new(tenant.uid, &call.request_id, "DeleteVolume", &call)?;
         let id = tenant.id_in("name", &call.name, Kind::Volume)?;
         reply(self.delete(tenant.uid, id, &request).await?)
+    }
+
+    async fn promote_volume(
+        &self,
+        call: Call<api::PromoteVolumeRequest>,
+    ) -> Reply<api::PromoteVolumeResponse> {
+        let (tenant, call) = Tenant::of(call)?;
+        let request = Request::new(tenant.uid, &call.request_id, "PromoteVolume", &call)?;
+        let id = tenant.id_in("name", &call.name, Kind::Volume)?;
+        let mut volume = self.promote(&tenant, id, call.force, &request).await?;
+        let promotion = volume.promotion.take().map(|promotion| promotion.0);
+        reply(api::PromoteVolumeResponse { volume: Some(convert(&tenant, volume)), promotion })
     }
 
     async fn export_volume(&self, call: Call<api::ExportVolumeRequest>) -> Reply<Streaming<Chunk>> {

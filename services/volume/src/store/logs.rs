@@ -40,9 +40,19 @@ pub async fn append(
     volume: VolumeUid,
     events: &[Event],
 ) -> Result<()> {
+    append_stored(executor, volume, events, events.iter().map(Message::encode_to_vec).collect())
+        .await
+}
+
+/// `bodies` are the `events`, as they are to be hashed.
+pub async fn append_stored(
+    executor: impl PgExecutor<'_>,
+    volume: VolumeUid,
+    events: &[Event],
+    bodies: Vec<Vec<u8>>,
+) -> Result<()> {
     let uids: Vec<_> =
         events.iter().map(|event| uid::parse(&event.uid)).collect::<Result<_, _>>()?;
-    let bodies = Vec::from_iter(events.iter().map(Message::encode_to_vec));
     query("SELECT append_events($1, $2, $3)")
         .bind(volume)
         .bind(uids)

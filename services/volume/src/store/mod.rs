@@ -1,5 +1,7 @@
 //! All the SQL. Whoever changes a row holds its lock, unless the function says otherwise.
 
+pub mod copies;
+pub mod homes;
 pub mod logs;
 pub mod moves;
 pub mod sessions;
@@ -11,6 +13,7 @@ use berth_api::{
     limits,
     mesh::v1::{RelocateVolumeRequest, RelocateVolumeResponse, Source},
     name::Kind,
+    volume::v1::Promotion,
 };
 use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid, VolumeUid, or_empty};
 use berth_store::{Labels, Page, Proto, Result, unique};
@@ -53,6 +56,12 @@ pub struct Volume {
     pub move_request: Option<Proto<RelocateVolumeRequest>>,
     pub move_answer: Option<Proto<RelocateVolumeResponse>>,
     pub last_recovery: Option<Proto<Recovery>>,
+    pub copy_uid: Uuid,
+    origin_uid: Option<Uuid>,
+    pub term: i64,
+    pub handed_uid: Option<Uuid>,
+    pub promotion: Option<Proto<Promotion>>,
+    pub leaving: Option<String>,
     pub create_time: OffsetDateTime,
     pub update_time: OffsetDateTime,
 }
@@ -65,6 +74,11 @@ impl Volume {
             State::Creating => Err(Fault::not_ready(Kind::Volume, &self.id, "being made")),
             State::Deleting => Err(Fault::not_ready(Kind::Volume, &self.id, "being deleted")),
         }
+    }
+
+    /// The same in every region that has been its home.
+    pub fn origin(&self) -> Uuid {
+        self.origin_uid.unwrap_or(self.uid.0)
     }
 
     pub fn source(&self) -> Source {

@@ -7,8 +7,10 @@
 //! ```
 
 use std::{
-    fs,
+    fs::{self, File},
+    io::Write,
     ops::Range,
+    os::unix::fs::OpenOptionsExt,
     path::Path,
     time::{Duration, SystemTime},
 };
@@ -17,10 +19,9 @@ use anyhow::{Context, Result, ensure};
 use berth_service::{Member, MeshTls};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, SanType,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SanType,
+    SubjectPublicKeyInfo,
 };
-
-use crate::manifest::write_private;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const LIFETIME: Duration = DAY.saturating_mul(3650);
@@ -103,7 +104,29 @@ impl Authority {
     }
 
     pub fn issue_between(&self, member: &Member, valid: Range<SystemTime>) -> Result<Issued> {
-        let (mut params, key) = (params("Berth mesh member", valid), new_key()?);
+        let key = new_key()?;
+        let certificate = self.sign(member, &key, valid)?;
+        Ok(Issued { authorities: self.trusted.clone(), certificate, key: key.serialize_pem() })
+    }
+
+    /// For a member that keeps its key to itself. Gives what it is to trust, and its certificate.
+    pub fn certify(
+        &self,
+        member: &Member,
+        public_key: &[u8],
+        lifetime: Duration,
+    ) -> Result<[String; 2]> {
+        let (key, now) = (SubjectPublicKeyInfo::from_der(public_key)?, SystemTime::now());
+        Ok([self.trusted.clone(), self.sign(member, &key, now - SKEW..now + lifetime)?])
+    }
+
+    fn sign(
+        &self,
+        member: &Member,
+        key: &impl PublicKeyData,
+        valid: Range<SystemTime>,
+    ) -> Result<String> {
+        let mut params = params("Berth mesh member", valid);
         params.subject_alt_names =
             vec![SanType::URI(format!("{}/{member}", self.mesh).try_into()?)];
         params.is_ca = IsCa::ExplicitNoCa;
@@ -111,8 +134,37 @@ impl Authority {
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         params.use_authority_key_identifier_extension = true;
-        let certificate = params.signed_by(&key, &self.issuer)?.pem();
-        Ok(Issued { authorities: self.trusted.clone(), certificate, key: key.serialize_pem() })
+        Ok(params.signed_by(key, &self.issuer)?.pem())
+    }
+}
+
+/// The key in a member's directory, which another machine is to certify.
+pub struct Applicant<'a> {
+    directory: &'a Path,
+    key: KeyPair,
+}
+
+impl<'a> Applicant<'a> {
+    /// Makes the key if there is none. It is stored first, so that a retry asks for the same.
+    pub fn open(directory: &'a Path) -> Result<Self> {
+        let path = directory.join("key.pem");
+        if !path.exists() {
+            make_directory(directory)?;
+            write_private(&path, &new_key()?.serialize_pem())?;
+        }
+        let key = fs::read_to_string(&path).ok().and_then(|pem| KeyPair::from_pem(&pem).ok());
+        Ok(Self { directory, key: key.with_context(|| format!("cannot use {}", path.display()))? })
+    }
+
+    pub fn public_key(&self) -> Vec<u8> {
+        self.key.subject_public_key_info()
+    }
+
+    /// Writes nothing unless the three work together.
+    pub fn accept(self, authorities: String, certificate: String) -> Result<()> {
+        let issued = Issued { authorities, certificate, key: self.key.serialize_pem() };
+        issued.tls().context("the new certificate would not work")?;
+        issued.write(self.directory)
     }
 }
 
@@ -159,4 +211,14 @@ fn params(name: &str, valid: Range<SystemTime>) -> CertificateParams {
 
 fn make_directory(path: &Path) -> Result<()> {
     fs::create_dir_all(path).with_context(|| format!("cannot make {}", path.display()))
+}
+
+/// Writes a file that holds secrets, whole or not at all.
+pub fn write_private(path: &Path, text: &str) -> Result<()> {
+    let partial = path.with_extension("partial");
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    fs::rename(partial, path).with_context(|| format!("cannot write {}", path.display()))
 }
