@@ -27,6 +27,7 @@ mod manual;
 mod memory;
 mod migration;
 mod model;
+mod monitoring;
 mod mounts;
 mod network;
 mod pause;
