@@ -23,7 +23,7 @@ DEBUG_ONLY := failpoints:: an_update_outlasts_a_crash_a_late_call_and_a_move \
 BLACK_BOX := cargo build --locked --workspace --release --bins --test mesh --message-format json-render-diagnostics | \
 	jq --slurp --exit-status --raw-output '.[] | select(.target.name == "mesh").executable'
 
-.PHONY: setup packages guest build release test test-full test-firecracker lint demo bench
+.PHONY: setup packages guest build release test test-full test-firecracker lint demo bench dist references
 
 ## Installs what is missing, and builds the static guest agent.
 setup: guest
@@ -44,6 +44,7 @@ release: setup
 
 ## Unit tests, and black-box tests against a real mesh. A failure is printed as it happens.
 test: build
+	scripts/references "$(TARGET)/debug" --check
 	@for name in $(ABSENT); do echo "skipping the tests named $$name: it is not installed"; done
 	@echo "skipping the tests named firecracker::, which make test-firecracker runs"
 	$(if $(BERTH_FIRECRACKER_SPEC),,@echo "skipping $(SPECIFICATION): BERTH_FIRECRACKER_SPEC is not set")
@@ -64,10 +65,19 @@ lint: packages
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/check-protos
-	shellcheck scripts/* deploy/run-host integration/tests/kubernetes/node .ci/run
+	shellcheck scripts/* deploy/run-host deploy/debian/postinst deploy/debian/prerm deploy/debian/postrm integration/tests/kubernetes/node .ci/run
 
 demo: release
 	$(AS_ROOT) scripts/demo "$(TARGET)"
 
 bench: release
 	$(AS_ROOT) "$(TARGET)/release/berth" bench $(NAME)
+
+## The Debian package and the tarball, in target/dist.
+dist: release
+	rm -rf "$(TARGET)/dist"
+	scripts/dist "$(TARGET)/release" "$(TARGET)/dist"
+
+## Rewrites docs/api.md and docs/settings.md, which `make test` checks.
+references: build
+	scripts/references "$(TARGET)/debug"

@@ -30,6 +30,7 @@ mod model;
 mod monitoring;
 mod mounts;
 mod network;
+mod package;
 mod pause;
 mod periodic;
 mod policies;
