@@ -16,7 +16,7 @@ CREATE INDEX ON stamps (stamp) WHERE kind = 'key';
 
 -- Notes a change. A `slight` one is later than what was there, and than nothing else.
 CREATE FUNCTION stamp(tenant uuid, what text, id text, slight boolean) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     PERFORM post(tenant, what, id, NULL);
     INSERT INTO stamps AS old
@@ -27,7 +27,7 @@ BEGIN
     ON CONFLICT (tenant_uid, kind, subject) DO UPDATE SET stamp = greatest(old.stamp + 1, excluded.stamp);
 END $$;
 
-CREATE FUNCTION stamp_row() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION stamp_row() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     PERFORM stamp(coalesce(NEW.tenant_uid, OLD.tenant_uid), TG_ARGV[0], coalesce(NEW.id, OLD.id), false);
     RETURN NULL;
@@ -42,7 +42,7 @@ CREATE TRIGGER stamp AFTER INSERT OR UPDATE OF state ON effects
     FOR EACH ROW EXECUTE FUNCTION stamp_row('effect');
 
 -- Slight, so that a retried create cannot undo a revocation in another region.
-CREATE FUNCTION stamp_token() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION stamp_token() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     PERFORM stamp(tenant_uid, 'key', id, true) FROM keys WHERE uid = NEW.key_uid;
     RETURN NULL;
@@ -50,7 +50,7 @@ END $$;
 
 CREATE TRIGGER stamp AFTER INSERT ON tokens FOR EACH ROW EXECUTE FUNCTION stamp_token();
 
-CREATE FUNCTION post_all(tenant uuid) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION post_all(tenant uuid) RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     PERFORM post(tenant, kind, subject, NULL) FROM (
         SELECT kind, subject FROM stamps WHERE tenant_uid = tenant

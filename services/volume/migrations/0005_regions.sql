@@ -37,7 +37,7 @@ CREATE INDEX ON copies (uid) WHERE dropped;
 CREATE TRIGGER keep_log AFTER INSERT OR DELETE ON copies FOR EACH ROW EXECUTE FUNCTION keep_log();
 
 -- Every region of its tenant's hears of a volume, so that each can say where its home is.
-CREATE FUNCTION post_volume() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION post_volume() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     PERFORM post(coalesce(NEW.tenant_uid, OLD.tenant_uid), 'volume', copy::text, NULL)
     FROM (SELECT OLD.copy_uid UNION SELECT NEW.copy_uid) AS both_names (copy) WHERE copy IS NOT NULL;
@@ -48,7 +48,7 @@ CREATE TRIGGER post_volume
     AFTER UPDATE OF state, labels, size_bytes, lineage_uids, copy_uid OR DELETE ON volumes
     FOR EACH ROW EXECUTE FUNCTION post_volume();
 
-CREATE FUNCTION post_log() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION post_log() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     PERFORM post(tenant_uid, 'log', copy_uid::text, labels) FROM volumes WHERE uid = NEW.uid;
     RETURN NULL;
@@ -57,7 +57,7 @@ END $$;
 CREATE TRIGGER post_log AFTER UPDATE OF length, handoff ON logs
     FOR EACH ROW EXECUTE FUNCTION post_log();
 
-CREATE FUNCTION post_all(tenant uuid) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION post_all(tenant uuid) RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     PERFORM post(tenant, 'volume', copy_uid::text, NULL) FROM volumes WHERE tenant_uid = tenant;
 END $$;
