@@ -26,9 +26,13 @@ use crate::{
 
 /// Whether it is a point, or a named snapshot with all that a sandbox needs to carry on.
 pub fn may_be(stored: &Stored) -> bool {
-    let source = &stored.source.0;
-    let whole = !source.sandbox_uid.is_empty() || source.writer_id.is_empty();
+    let whole = is_whole(&stored.source.0);
     stored.kind == Kind::Point || stored.id.is_some() && stored.end_time.is_some() && whole
+}
+
+/// False for a volume that was captured without the sandbox that has it.
+pub fn is_whole(source: &Source) -> bool {
+    !source.sandbox_uid.is_empty() || source.writer_id.is_empty()
 }
 
 /// Whether `new` is known to have been captured after `old`.

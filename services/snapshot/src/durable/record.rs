@@ -45,6 +45,11 @@ pub fn as_stored(trees: &BTreeMap<String, Root>) -> mesh::Stored {
     mesh::Stored { uid: String::new(), volume, root, memory, guest_agent }
 }
 
+/// A resource's name without its tenant.
+pub fn name(kind: name::Kind, id: &str) -> String {
+    format!("{}/{id}", kind.collection())
+}
+
 impl Stored {
     pub fn workspace(&self) -> Result<Root, Fault> {
         self.roots()?.remove(VOLUME).ok_or_else(|| Reason::Internal.because("it has no workspace"))
@@ -58,7 +63,6 @@ impl Stored {
 impl Snapshots {
     pub(super) async fn record(&self, stored: &Stored) -> Result<Record> {
         let pool = &self.database.pool;
-        let name = |kind: name::Kind, id: &str| format!("{}/{id}", kind.collection());
         let (kind, mut details) = match stored.kind {
             Kind::Image => {
                 let image =

@@ -20,7 +20,7 @@ use prost::Message;
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::{fault, record};
+use super::{fault, head, record};
 use crate::{
     Snapshots,
     store::{
@@ -147,11 +147,11 @@ fn was_under_way(row: &Stored) -> bool {
 /// Nothing for a point, or what is deleted.
 fn name_of(row: &Stored) -> Option<String> {
     let kind = if row.kind == Kind::Image { name::Kind::Image } else { name::Kind::Snapshot };
-    row.id.as_ref().filter(|_| !row.retired).map(|id| format!("{}/{id}", kind.collection()))
+    row.id.as_ref().filter(|_| !row.retired).map(|id| record::name(kind, id))
 }
 
 fn volume_of(row: &Stored) -> String {
-    format!("{}/{}", name::Kind::Volume.collection(), row.source.0.volume_id)
+    record::name(name::Kind::Volume, &row.source.0.volume_id)
 }
 
 /// `bereft` says that its volume is left with no durable point.
@@ -177,7 +177,7 @@ fn read(tenant: TenantUid, record: Record) -> Option<Found> {
     } else {
         let source = RecordedSource::decode(details).ok()?.source?;
         let api::Snapshot { labels, periodic, .. } = api::Snapshot::decode(details).ok()?;
-        let whole = !source.sandbox_uid.is_empty() || source.writer_id.is_empty();
+        let whole = head::is_whole(&source);
         let (host, may_be_head) =
             (source.host.clone(), record.kind == "point" || whole && !id.is_empty());
         let of = if id.is_empty() { Original::Head(source) } else { Original::Snapshot(source) };
