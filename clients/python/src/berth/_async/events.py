@@ -1,0 +1,37 @@
+"""The log of a volume."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from berth._async.link import AsyncLink
+from berth.proto.volume.v1 import event_pb2 as pb
+
+
+class AsyncEvents:
+    """What has happened to a volume. The log only grows, and is hash-chained."""
+
+    def __init__(self, link: AsyncLink, volume: str) -> None:
+        self._link = link
+        self._volume = volume
+
+    def list(self, *, last: int | None = None) -> AsyncIterator[pb.Event]:
+        """All of them or the `last` few, oldest first."""
+        request = pb.ListEventsRequest(volume=self._volume, last=last or 0)
+        return self._link.pages(self._link.rpc.events.ListEvents, request, lambda page: page.events)
+
+    def watch(self, *, last: int | None = None, after: int = 0) -> AsyncGenerator[pb.Event]:
+        """What `list` gives, or what follows the sequence number `after`, and then new events."""
+        request = pb.WatchEventsRequest(volume=self._volume, last=last or 0, after=after)
+
+        def advance(event: pb.Event) -> None:
+            request.after = event.sequence
+
+        return self._link.follow(self._link.rpc.events.WatchEvents, request, advance)
+
+    async def note(self, text: str) -> pb.Event:
+        request = pb.AddNoteRequest(volume=self._volume, text=text)
+        return await self._link.call(self._link.rpc.events.AddNote, request)
+
+    async def verify(self, hash: str = "") -> pb.VerifyEventsResponse:
+        """Raises `DataDamaged` if the log was edited, or lacks a `hash` from an earlier check."""
+        request = pb.VerifyEventsRequest(volume=self._volume, hash=hash)
+        return await self._link.call(self._link.rpc.events.VerifyEvents, request)

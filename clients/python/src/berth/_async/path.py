@@ -1,0 +1,228 @@
+"""Files in a sandbox, in the manner of `pathlib`. No call needs a program from the image."""
+
+import errno
+import os
+import stat
+from collections.abc import AsyncGenerator, AsyncIterator
+from functools import partial
+from pathlib import Path as LocalFile
+from pathlib import PurePosixPath
+from typing import Self
+
+from berth import _local, _tar
+from berth._async import transfer
+from berth._async.link import AsyncLink
+from berth._async.runtime import offload_whole
+from berth._async.streams import AsyncWatch
+from berth._async.transfer import AsyncSource, Content, Progress
+from berth._path import Glob, PurePath
+from berth._results import FileEvent, FileInfo, file_info_of
+from berth._wire import LocalPath, Word, byte_limit, decode, encode, word
+from berth.errors import FileError, FileExists, FileNotFound, IsADirectory, NotADirectory
+from berth.proto.file.v1 import file_pb2 as pb
+
+
+class AsyncPath(PurePath):
+    """An absolute path in one sandbox. Any call wakes the sandbox if it is paused."""
+
+    def __init__(self, link: AsyncLink, sandbox: str, path: PurePosixPath) -> None:
+        super().__init__(sandbox, path)
+        self._link = link
+
+    async def stat(self, *, follow_symlinks: bool = True) -> FileInfo:
+        request = pb.StatFileRequest(
+            sandbox=self._sandbox, path=encode(self), follow=follow_symlinks
+        )
+        return file_info_of(await self._link.call(self._link.rpc.files.StatFile, request))
+
+    async def _kind(self, *, follow: bool) -> str | None:
+        try:
+            return (await self.stat(follow_symlinks=follow)).kind
+        except (FileNotFound, NotADirectory):
+            return None
+
+    async def exists(self, *, follow_symlinks: bool = True) -> bool:
+        return await self._kind(follow=follow_symlinks) is not None
+
+    async def is_file(self) -> bool:
+        return await self._kind(follow=True) == "file"
+
+    async def is_dir(self) -> bool:
+        return await self._kind(follow=True) == "directory"
+
+    async def is_symlink(self) -> bool:
+        return await self._kind(follow=False) == "symlink"
+
+    async def total_size(self) -> int:
+        """The size of a file, or of all the files below a directory."""
+        request = pb.StatFileRequest(
+            sandbox=self._sandbox, path=encode(self), follow=True, total_size=True
+        )
+        return (await self._link.call(self._link.rpc.files.StatFile, request)).size_bytes
+
+    def _read(self, offset: int = 0, limit: int | None = None) -> pb.ReadFileRequest:
+        return pb.ReadFileRequest(
+            sandbox=self._sandbox, path=encode(self), offset=offset, limit=byte_limit(limit)
+        )
+
+    async def read_bytes(self, *, offset: int = 0, limit: int | None = None) -> bytes:
+        request = self._read(offset, limit)
+        return await transfer.to_memory(self._link, self._link.rpc.files.ReadFile, request)
+
+    async def read_text(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        """Line endings are left as they are."""
+        return (await self.read_bytes()).decode(encoding, errors)
+
+    def iter_bytes(self, *, offset: int = 0, limit: int | None = None) -> AsyncGenerator[bytes]:
+        """Streams the file. A broken connection is an error, since the file may have changed."""
+        return transfer.chunks(self._link, self._link.rpc.files.ReadFile, self._read(offset, limit))
+
+    async def write_bytes(self, content: Content, *, mode: int | None = None) -> FileInfo:
+        """Makes or replaces the file all at once, and makes any missing parents.
+
+        With no `mode`, an old file keeps its own and a new one gets 0o644.
+        """
+        return await self._write(AsyncSource.of(content), mode, None)
+
+    async def write_text(
+        self, text: str, encoding: str = "utf-8", errors: str = "strict", *, mode: int | None = None
+    ) -> FileInfo:
+        return await self.write_bytes(text.encode(encoding, errors), mode=mode)
+
+    async def _write(
+        self, source: AsyncSource, mode: int | None, progress: Progress | None
+    ) -> FileInfo:
+        header = pb.WriteFileRequest(sandbox=self._sandbox, path=encode(self), mode=mode)
+        method = self._link.rpc.files.WriteFile
+        return file_info_of(await transfer.upload(self._link, method, header, source, progress))
+
+    async def upload(self, source: LocalPath, *, progress: Progress | None = None) -> None:
+        """Copies a local file to this path, or a local directory's contents over it."""
+        local = LocalFile(source)
+        mode = (await offload_whole(local.stat)).st_mode
+        if stat.S_ISDIR(mode):
+            await self._write_tar(AsyncSource.local(partial(_tar.pack, local)), progress)
+        else:
+            await self._write(AsyncSource.file(local), mode & 0o777, progress)
+
+    async def download(self, target: LocalPath, *, progress: Progress | None = None) -> None:
+        """Copies this file to a local path, or this directory's contents over a local one.
+
+        The target changes only once all has arrived, and nothing is written outside it.
+        """
+        link, local, info = self._link, LocalFile(target), await self.stat()
+        if info.kind != "directory":
+            method = link.rpc.files.ReadFile
+            await transfer.save(link, method, self._read(), local, info.mode, progress)
+            return
+        _local.refuse_link(local)
+        request = pb.ReadTreeRequest(sandbox=self._sandbox, path=encode(self))
+        with _local.spool(local) as archive:
+            await transfer.to_file(link, link.rpc.files.ReadTree, request, archive, progress)
+            await offload_whole(partial(_tar.unpack, archive, local))
+
+    def read_tar(self) -> AsyncGenerator[bytes]:
+        """Streams a directory's contents as a tar. The sandbox made it: trust nothing in it."""
+        request = pb.ReadTreeRequest(sandbox=self._sandbox, path=encode(self))
+        return transfer.chunks(self._link, self._link.rpc.files.ReadTree, request)
+
+    async def write_tar(self, tar: Content) -> int:
+        """Unpacks an uncompressed tar over a directory, all at once. Counts its entries."""
+        return await self._write_tar(AsyncSource.of(tar), None)
+
+    async def _write_tar(self, source: AsyncSource, progress: Progress | None) -> int:
+        header = pb.WriteTreeRequest(sandbox=self._sandbox, path=encode(self))
+        method = self._link.rpc.files.WriteTree
+        return (await transfer.upload(self._link, method, header, source, progress)).entries
+
+    def scandir(self) -> AsyncIterator[FileInfo]:
+        """Describes what is in a directory, in the byte order of the names."""
+        request = pb.ListDirectoryRequest(sandbox=self._sandbox, path=encode(self))
+        method = self._link.rpc.files.ListDirectory
+        return self._link.pages(method, request, lambda page: map(file_info_of, page.files))
+
+    async def iterdir(self) -> AsyncIterator[Self]:
+        async for info in self.scandir():
+            yield self / info.name
+
+    def glob(self, pattern: str) -> AsyncIterator[Self]:
+        """The paths below this that match. `**` is any depth, and no link is followed."""
+        return self._glob(Glob.of(pattern))
+
+    def rglob(self, pattern: str) -> AsyncIterator[Self]:
+        return self.glob(f"**/{pattern}")
+
+    async def _glob(self, glob: Glob) -> AsyncIterator[Self]:
+        async for info in self.scandir():
+            rest = glob.after(info.name)
+            if rest.matched:
+                yield self / info.name
+            if info.kind == "directory" and rest.goes_deeper:
+                async for path in (self / info.name)._glob(rest):
+                    yield path
+
+    async def mkdir(self, mode: int = 0o755, parents: bool = False, exist_ok: bool = False) -> None:
+        """The checks are calls of their own, so this is no lock."""
+        if not exist_ok and await self.exists(follow_symlinks=False):
+            raise self._refusal(FileExists, errno.EEXIST)
+        if not parents:
+            await self.parent.stat()
+        request = pb.MakeDirectoryRequest(sandbox=self._sandbox, path=encode(self), mode=mode)
+        await self._link.call(self._link.rpc.files.MakeDirectory, request)
+
+    async def rename(self, target: Word) -> Self:
+        """Moves it to a path that is free: absolute, or relative to /workspace."""
+        return await self._move(target, overwrite=False)
+
+    async def replace(self, target: Word) -> Self:
+        """Like `rename`, over whatever is there."""
+        return await self._move(target, overwrite=True)
+
+    async def _move(self, target: Word, *, overwrite: bool) -> Self:
+        moved = self._at(PurePosixPath("/workspace")) / target
+        request = pb.MoveFileRequest(
+            sandbox=self._sandbox, path=encode(self), target=encode(moved), overwrite=overwrite
+        )
+        await self._link.call(self._link.rpc.files.MoveFile, request)
+        return moved
+
+    async def unlink(self, missing_ok: bool = False) -> None:
+        if await self._kind(follow=False) == "directory":
+            raise self._refusal(IsADirectory, errno.EISDIR)
+        await self._remove(recursive=False, missing_ok=missing_ok)
+
+    async def rmdir(self) -> None:
+        if (await self.stat(follow_symlinks=False)).kind != "directory":
+            raise self._refusal(NotADirectory, errno.ENOTDIR)
+        await self._remove(recursive=False, missing_ok=False)
+
+    async def rmtree(self, missing_ok: bool = False) -> None:
+        """Removes whatever is there, with all that is in it."""
+        await self._remove(recursive=True, missing_ok=missing_ok)
+
+    async def _remove(self, *, recursive: bool, missing_ok: bool) -> None:
+        request = pb.RemoveFileRequest(
+            sandbox=self._sandbox, path=encode(self), recursive=recursive
+        )
+        try:
+            await self._link.call(self._link.rpc.files.RemoveFile, request)
+        except FileNotFound:
+            if not missing_ok:
+                raise
+
+    async def watch(self, *, recursive: bool = False) -> AsyncWatch[FileEvent]:
+        """Every change after this returns. A broken connection is an error: some may be missed."""
+        request = pb.WatchFilesRequest(
+            sandbox=self._sandbox, path=encode(self), recursive=recursive
+        )
+        reader = await self._link.open(self._link.rpc.files.WatchFiles, request)
+
+        async def events() -> AsyncGenerator[FileEvent]:
+            while (event := await reader.read()) is not None:
+                if event.kind != event.KIND_WATCHING:
+                    yield FileEvent(word(event.Kind, event.kind), decode(event.path))
+
+        return AsyncWatch(events(), reader.cancel)
+
+    def _refusal(self, kind: type[FileError], code: int) -> FileError:
+        return kind(f"{self}: {os.strerror(code)}", {"errno": str(code)})

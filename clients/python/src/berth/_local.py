@@ -1,0 +1,67 @@
+"""Files on the caller's own machine. Their errors are Python's own."""
+
+import errno
+import io
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from berth._wire import CHUNK_BYTES
+
+STAGING = ".berth-"
+
+
+def read(file: io.IOBase) -> Iterator[bytes]:
+    """Passes on each read at once, since on a pipe the next may be long in coming."""
+    some = file.read1 if isinstance(file, io.BufferedReader) else file.read
+    while chunk := some(CHUNK_BYTES):
+        yield chunk
+
+
+def read_file(path: Path) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as file:
+        yield from read(file)
+
+
+def empty(file: IO[bytes]) -> None:
+    file.seek(0)
+    file.truncate()
+
+
+def beside(target: Path) -> Path:
+    """Where to stage a directory. One that exists may be a mount, or all that can be written to."""
+    return target if target.exists() else target.parent
+
+
+def spool(target: Path) -> IO[bytes]:
+    """A nameless file on the disk of the directory `target`, since /tmp may be memory."""
+    return tempfile.TemporaryFile(prefix=STAGING, dir=beside(target))
+
+
+def refuse_link(target: Path) -> None:
+    """An earlier download could have put a link there that leads anywhere."""
+    if target.is_symlink():
+        raise OSError(errno.ELOOP, "a download is never written through a link", str(target))
+
+
+@contextmanager
+def replacing(target: Path, mode: int | None) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `target` if the block ends well, and is otherwise removed."""
+    refuse_link(target)
+    if target.exists() and not target.is_file():
+        code = errno.EISDIR if target.is_dir() else errno.EINVAL
+        raise OSError(code, "a download replaces only a regular file", str(target))
+    staged = target.with_name(STAGING + secrets.token_hex(8))
+    permissions = 0o666 if mode is None else 0o600
+    try:
+        with open(staged, "xb", opener=lambda path, how: os.open(path, how, permissions)) as file:
+            yield file
+        if mode is not None:
+            staged.chmod(mode & 0o777)
+        staged.replace(target)
+    finally:
+        staged.unlink(missing_ok=True)

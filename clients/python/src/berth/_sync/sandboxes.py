@@ -1,0 +1,159 @@
+# Generated from _async/sandboxes.py by `make generate`. Do not edit.
+"""Making and finding sandboxes."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+
+from berth._options import ForkOptions, refuse_unknown
+from berth._sync.collection import Collection
+from berth._sync.sandbox import Forks, Sandbox
+from berth._sync.streams import Watch
+from berth._sync.workspace import Named, name_of
+from berth._wire import Labels, RuntimeName, Seconds, duration, invalid, number, or_fresh
+from berth.errors import NotConfigured
+from berth.proto.common.v1.machine_pb2 import Resources, Runtime, SnapshotSchedule
+from berth.proto.scheduler.v1 import sandbox_pb2 as pb
+
+
+class Sandboxes(Collection):
+    def create(
+        self,
+        name: str | None = None,
+        *,
+        image: str,
+        volume: Named | None = None,
+        env: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
+        policy: str | None = None,
+        mounts: Mapping[str, str] | Iterable[pb.SandboxMount] = (),
+        cpus: float | None = None,
+        memory_bytes: int | None = None,
+        disk_bytes: int | None = None,
+        scratch_bytes: int | None = None,
+        max_processes: int | None = None,
+        runtime: RuntimeName | None = None,
+        host_labels: Labels | None = None,
+        idle_timeout: Seconds | None = None,
+        time_limit: Seconds | None = None,
+        snapshot_schedule: SnapshotSchedule | None = None,
+        request_id: str = "",
+    ) -> Sandbox:
+        """Makes a sandbox and starts it. With no `volume` it gets a new one of the same name.
+
+        `mounts` maps directories to the data mounts that they show. With no `policy`, nothing goes
+        out. `idle_timeout` pauses it, and `time_limit` stops it.
+        """
+        if isinstance(mounts, Mapping):
+            mounts = [pb.SandboxMount(path=path, mount=mount) for path, mount in mounts.items()]
+        resources = Resources(
+            cpus=cpus or 0,
+            memory_bytes=memory_bytes or 0,
+            disk_bytes=disk_bytes or 0,
+            scratch_bytes=scratch_bytes or 0,
+            max_processes=max_processes or 0,
+        )
+        sandbox = pb.Sandbox(
+            image=image,
+            volume=name_of(volume),
+            env=env,
+            labels=labels,
+            policy=policy or "",
+            mounts=mounts,
+            resources=resources,
+            runtime=number(Runtime, "runtime", runtime),
+            host_labels=host_labels,
+            idle_timeout=duration(idle_timeout),
+            time_limit=duration(time_limit),
+            snapshot_schedule=snapshot_schedule,
+        )
+        request = pb.CreateSandboxRequest(
+            sandbox_id=or_fresh(name, "sandbox"), sandbox=sandbox, request_id=request_id
+        )
+
+        def handle(info: pb.Sandbox) -> Sandbox:
+            return Sandbox(self._berth, info, made_volume=not sandbox.volume)
+
+        method = self._rpc.sandboxes.CreateSandbox
+        made = handle(self._link.make(method, request, lambda it: handle(it)._discard()))
+        _check_bound(Forks([made]), sandbox.policy)
+        return made
+
+    def _fork(
+        self, source: str, name: str | None, count: int | None, options: ForkOptions
+    ) -> Sandbox | Forks:
+        refuse_unknown(options, ForkOptions)
+        if count is not None and count < 1:
+            raise invalid("count", "must be at least 1")
+        request = pb.ForkSandboxRequest(
+            source=source,
+            sandbox_id=or_fresh(name, "fork"),
+            count=count or 0,
+            labels=options.get("labels"),
+            memory=options.get("memory") is True,
+            files_only=options.get("memory") is False,
+            policy=options.get("policy", ""),
+            without_mounts=options.get("without_mounts", False),
+            edit=options.get("edit"),
+            request_id=options.get("request_id", ""),
+        )
+
+        def handles(reply: pb.ForkSandboxResponse) -> Forks:
+            children = [Sandbox(self._berth, it, made_volume=True) for it in reply.sandboxes]
+            for child in children:
+                child._note(reply)
+            return Forks(children)
+
+        method = self._rpc.sandboxes.ForkSandbox
+        forks = handles(self._link.make(method, request, lambda it: handles(it)._discard()))
+        _check_bound(forks, request.policy)
+        return forks[0] if count is None else forks
+
+    def get(self, name: str) -> Sandbox:
+        request = pb.GetSandboxRequest(name=name)
+        return Sandbox(self._berth, self._call(self._rpc.sandboxes.GetSandbox, request))
+
+    def named(self, name: str) -> Sandbox:
+        """A handle that costs no call. Until a `refresh`, its `info` has only the name."""
+        return Sandbox(self._berth, pb.Sandbox(name=name))
+
+    def list(self, *, labels: Labels | None = None) -> Iterator[Sandbox]:
+        return self._link.pages(
+            self._rpc.sandboxes.ListSandboxes,
+            pb.ListSandboxesRequest(labels=labels),
+            lambda page: (Sandbox(self._berth, info) for info in page.sandboxes),
+        )
+
+    def delete(self, name: str, *, with_volume: bool = False) -> None:
+        request = pb.DeleteSandboxRequest(name=name, with_volume=with_volume)
+        self._call(self._rpc.sandboxes.DeleteSandbox, request)
+
+    def watch(self, *, cursor: str = "", from_start: bool = False) -> Watch[pb.SandboxEvent]:
+        """What happens to the tenant's sandboxes, in order, with no gap or repeat.
+
+        It begins now, after the event with `cursor`, or at the oldest that is kept. One event of
+        KIND_CAUGHT_UP parts the past from the present.
+        """
+        request = pb.WatchSandboxesRequest(cursor=cursor, from_start=from_start)
+        method = self._rpc.sandboxes.WatchSandboxes
+        reader = self._link.open(method, request)
+
+        def advance(event: pb.SandboxEvent) -> None:
+            request.cursor, request.from_start = event.cursor, False
+
+        def events() -> Generator[pb.SandboxEvent]:
+            caught_up = False
+            with closing(self._link.follow(method, request, advance, reader)) as followed:
+                for event in followed:
+                    # Each connection catches up, and the caller sees one stream.
+                    if event.kind != event.KIND_CAUGHT_UP or not caught_up:
+                        yield event
+                    caught_up |= event.kind == event.KIND_CAUGHT_UP
+
+        return Watch(events(), reader.cancel)
+
+
+def _check_bound(made: Forks, policy: str) -> None:
+    """A mesh of an earlier release ignores the field."""
+    if policy and not all(sandbox.info.policy for sandbox in made):
+        made._discard()
+        raise NotConfigured("this mesh's release has no policies")

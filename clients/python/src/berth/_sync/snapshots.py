@@ -1,0 +1,156 @@
+# Generated from _async/snapshots.py by `make generate`. Do not edit.
+"""Snapshots."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Self, Unpack, overload
+
+from berth._options import ForkOptions
+from berth._results import FileInfo, file_info_of
+from berth._sync import transfer
+from berth._sync.collection import Collection
+from berth._sync.workspace import Named, Workspace, resolve
+from berth._wire import Labels, LocalPath, Seconds, Word, byte_limit, encode, or_fresh
+from berth.errors import NotFound
+from berth.proto.common.v1.durable_pb2 import Durability
+from berth.proto.snapshot.v1 import snapshot_pb2 as pb
+
+if TYPE_CHECKING:
+    from berth._sync.sandbox import Forks, Sandbox
+
+
+class Snapshot(Workspace[pb.Snapshot]):
+    """An unchanging capture of one instant. `with` deletes it at the end of the block.
+
+    Its files are read from the object store, once it is durable, at the paths where its sandbox saw
+    them: absolute, or relative to /workspace. No link is followed.
+    """
+
+    _kind = "snapshots"
+
+    @property
+    def has_memory(self) -> bool:
+        return self.info.HasField("memory")
+
+    @property
+    def durable(self) -> bool:
+        return self.info.durability.state == Durability.STATE_DURABLE
+
+    @overload
+    def fork(self, name: str | None = None, **options: Unpack[ForkOptions]) -> Sandbox: ...
+    @overload
+    def fork(
+        self, name: str | None = None, *, count: int, **options: Unpack[ForkOptions]
+    ) -> Forks: ...
+    def fork(
+        self, name: str | None = None, *, count: int | None = None, **options: Unpack[ForkOptions]
+    ) -> Sandbox | Forks:
+        """Makes a running sandbox, or `count` of them, from a snapshot of a sandbox."""
+        return self.berth.sandboxes._fork(self.name, name, count, options)
+
+    def wait(self, *, durable: bool = False, timeout: Seconds | None = None) -> None:
+        """Waits until it is captured or, with `durable`, in the object store."""
+        request = pb.WaitSnapshotRequest(name=self.name, durable=durable)
+        self.info = self._link.wait(self._link.rpc.snapshots.WaitSnapshot, request, timeout)
+
+    def _read(self, path: Word, offset: int, limit: int | None) -> pb.ReadSnapshotFileRequest:
+        return pb.ReadSnapshotFileRequest(
+            name=self.name, path=encode(path), offset=offset, limit=byte_limit(limit)
+        )
+
+    def read_bytes(self, path: Word, *, offset: int = 0, limit: int | None = None) -> bytes:
+        method = self._link.rpc.snapshots.ReadSnapshotFile
+        return transfer.to_memory(self._link, method, self._read(path, offset, limit))
+
+    def read_text(self, path: Word, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return (self.read_bytes(path)).decode(encoding, errors)
+
+    def iter_bytes(
+        self, path: Word, *, offset: int = 0, limit: int | None = None
+    ) -> Generator[bytes]:
+        method = self._link.rpc.snapshots.ReadSnapshotFile
+        return transfer.chunks(self._link, method, self._read(path, offset, limit))
+
+    def scandir(self, path: Word = "/workspace") -> Iterator[FileInfo]:
+        return self._link.pages(
+            self._link.rpc.snapshots.ListSnapshotDirectory,
+            pb.ListSnapshotDirectoryRequest(name=self.name, path=encode(path)),
+            lambda page: map(file_info_of, page.entries),
+        )
+
+    def read_tar(self) -> Generator[bytes]:
+        """Streams its /workspace as a tar."""
+        request = pb.ExportSnapshotRequest(name=self.name)
+        return transfer.chunks(self._link, self._link.rpc.snapshots.ExportSnapshot, request)
+
+    def export(self, target: LocalPath) -> None:
+        """Saves its /workspace as a local tar file."""
+        request = pb.ExportSnapshotRequest(name=self.name)
+        transfer.save(self._link, self._link.rpc.snapshots.ExportSnapshot, request, target)
+
+    def refresh(self) -> Self:
+        self.info = (self.berth.snapshots.get(self.name)).info
+        return self
+
+    def delete(self) -> None:
+        self.berth.snapshots.delete(self.name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(NotFound):
+            self._link.cleanup.shelter.run(self.delete)
+
+
+class Snapshots(Collection):
+    def create(
+        self,
+        name: str | None = None,
+        *,
+        source: Named,
+        memory: bool = False,
+        durable: bool = False,
+        labels: Labels | None = None,
+        request_id: str = "",
+    ) -> Snapshot:
+        """Captures a volume, or a sandbox's root and volume, at one instant.
+
+        `memory` adds the processes, /scratch and /tmp. `durable` returns only once it is in the
+        object store: if the upload fails so does the call, and the snapshot stays captured.
+        """
+        request = pb.CreateSnapshotRequest(
+            snapshot_id=or_fresh(name, "snapshot"),
+            snapshot=pb.Snapshot(labels=labels),
+            source=resolve(self._link, source, "sandboxes", "volumes"),
+            memory=memory,
+            durable=durable,
+            request_id=request_id,
+        )
+        method = self._rpc.snapshots.CreateSnapshot
+        made = self._link.make(method, request, lambda made: self.delete(made.name))
+        return Snapshot(self._berth, made)
+
+    def get(self, name: str) -> Snapshot:
+        request = pb.GetSnapshotRequest(name=name)
+        return Snapshot(self._berth, self._call(self._rpc.snapshots.GetSnapshot, request))
+
+    def named(self, name: str) -> Snapshot:
+        """A handle that costs no call. Until a `refresh`, its `info` has only the name."""
+        return Snapshot(self._berth, pb.Snapshot(name=name))
+
+    def list(
+        self, *, labels: Labels | None = None, show_deleted: bool = False
+    ) -> Iterator[Snapshot]:
+        """`show_deleted` adds the deleted and automatic ones that something descends from."""
+        return self._link.pages(
+            self._rpc.snapshots.ListSnapshots,
+            pb.ListSnapshotsRequest(labels=labels, show_deleted=show_deleted),
+            lambda page: (Snapshot(self._berth, info) for info in page.snapshots),
+        )
+
+    def delete(self, name: str) -> None:
+        """What was forked from it stays."""
+        self._call(self._rpc.snapshots.DeleteSnapshot, pb.DeleteSnapshotRequest(name=name))
