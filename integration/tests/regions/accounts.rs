@@ -1,10 +1,10 @@
 use berth_api::{Reason, policy::v1 as policy};
 use berth_client::{Client, Residency};
 
-use super::{Regions, TOKEN, everything, waiting};
+use super::{Regions, TOKEN, connect, everything, settle, waiting};
 use crate::{
     events::sql,
-    harness::{Tenant, all, eventually, refused},
+    harness::{Tenant, all, eventually, labels, refused},
 };
 
 async fn is_refused(client: &Client) -> bool {
@@ -81,7 +81,7 @@ async fn a_region_that_has_not_heard_that_it_is_left_out_neither_returns_nor_del
             policy::Tenant { name: eu.id.clone(), residency: alone.clone(), ..<_>::default() };
         regions.eu.admin().update_tenant(new, &["residency"]).await.unwrap();
     }
-    let labels = crate::harness::labels(&[("later", "change")]);
+    let labels = labels(&[("later", "change")]);
     let new = policy::Tenant { name: changed.0.id.clone(), labels, ..<_>::default() };
     regions.us.admin().update_tenant(new, &["labels"]).await.unwrap();
     regions.us.admin().delete_tenant(&deleted.0.id, true).await.unwrap();
@@ -92,6 +92,42 @@ async fn a_region_that_has_not_heard_that_it_is_left_out_neither_returns_nor_del
         assert_eq!(eu.get_tenant("").await.unwrap().residency, alone);
         eventually("its key works there no more", async || is_refused(us).await).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn among_three_regions_a_later_change_of_labels_undoes_no_change_of_residency() {
+    let ([eu, us, ap], [_to_eu, to_us, _to_ap]) = connect(["eu", "us", "ap"]);
+    let tenant = Tenant::on(&eu).await;
+    let (in_us, in_ap) = (tenant.at(&us), tenant.at(&ap));
+    let allow = async |names: &[&str]| {
+        let regions = names.iter().map(|&it| it.into()).collect();
+        let residency = Some(Residency { regions, replicate: Vec::new() });
+        let new = policy::Tenant { name: tenant.id.clone(), residency, ..<_>::default() };
+        eu.admin().update_tenant(new, &["residency"]).await.unwrap().residency
+    };
+    for names in [&["eu", "us"][..], &["ap", "eu", "us"]] {
+        let allowed = allow(names).await;
+        settle(&[&eu, &us, &ap]).await;
+        eventually("its key works in us", async || in_us.get_tenant("").await.is_ok()).await;
+        assert_eq!(in_us.get_tenant("").await.unwrap().residency, allowed);
+    }
+    eventually("its key works in ap", async || in_ap.get_tenant("").await.is_ok()).await;
+
+    to_us.cut_after(0);
+    let without_ap = allow(&["eu", "us"]).await;
+    let later = labels(&[("later", "change")]);
+    let new = policy::Tenant { name: tenant.id.clone(), labels: later.clone(), ..<_>::default() };
+    us.admin().update_tenant(new, &["labels"]).await.unwrap();
+    eventually("eu hears of it", async || tenant.get_tenant("").await.unwrap().labels == later)
+        .await;
+    to_us.heal();
+    settle(&[&eu, &us, &ap]).await;
+    for side in [&tenant, &in_us] {
+        let found = side.get_tenant("").await.unwrap();
+        assert_eq!((&found.residency, &found.labels), (&without_ap, &later));
+    }
+    eventually("its key works in ap no more", async || is_refused(&in_ap).await).await;
 }
 
 #[tokio::test]

@@ -26,18 +26,7 @@ struct Regions {
 
 impl Regions {
     fn start() -> Self {
-        let [to_eu, to_us] = NAMES.map(|_| Link::new(ROUND_TRIP).unwrap());
-        let peers = &*format!("eu={},us={}", to_eu.url, to_us.url);
-        let start = |name| {
-            let own =
-                [("BERTH_REGION", name), ("BERTH_PEERS", peers), ("BERTH_REGION_TOKEN", TOKEN)];
-            Mesh::private(|dev| _ = dev.envs(own).envs([NO_TIMER]))
-        };
-        let [eu, us] = thread::scope(|scope| {
-            NAMES.map(|name| scope.spawn(move || start(name))).map(|it| it.join().unwrap())
-        });
-        to_eu.lead_to(eu.dev.manifest.processes["gateway"].address);
-        to_us.lead_to(us.dev.manifest.processes["gateway"].address);
+        let ([eu, us], [to_eu, to_us]) = connect(NAMES);
         Self { eu, us, to_eu, to_us }
     }
 
@@ -62,18 +51,40 @@ impl Regions {
         self.to_us.heal();
     }
 
-    /// Until neither has anything to send. What arrives may be passed on, so it looks twice.
     async fn settle(&self) {
-        let admins = [self.eu.admin(), self.us.admin()];
-        eventually_empty("something is not replicated", async || {
-            let mut all = Vec::new();
-            for admin in admins.iter().chain(&admins) {
-                all.extend(waiting(admin).await);
-            }
-            all
-        })
-        .await;
+        settle(&[&self.eu, &self.us]).await;
     }
+}
+
+/// A mesh of each name, and the link by which the others reach it.
+fn connect<const N: usize>(names: [&str; N]) -> ([Arc<Mesh>; N], [Link; N]) {
+    let links = names.map(|_| Link::new(ROUND_TRIP).unwrap());
+    let peers = names.iter().zip(&links).map(|(name, link)| format!("{name}={}", link.url));
+    let peers = &*Vec::from_iter(peers).join(",");
+    let start = |name| {
+        let own = [("BERTH_REGION", name), ("BERTH_PEERS", peers), ("BERTH_REGION_TOKEN", TOKEN)];
+        Mesh::private(|dev| _ = dev.envs(own).envs([NO_TIMER]))
+    };
+    let meshes = thread::scope(|scope| {
+        names.map(|name| scope.spawn(move || start(name))).map(|it| it.join().unwrap())
+    });
+    for (link, mesh) in links.iter().zip(&meshes) {
+        link.lead_to(mesh.dev.manifest.processes["gateway"].address);
+    }
+    (meshes, links)
+}
+
+/// Until none has anything to send. What arrives may be passed on, so it looks twice.
+async fn settle(meshes: &[&Mesh]) {
+    let admins = Vec::from_iter(meshes.iter().map(|mesh| mesh.admin()));
+    eventually_empty("something is not replicated", async || {
+        let mut all = Vec::new();
+        for admin in admins.iter().chain(&admins) {
+            all.extend(waiting(admin).await);
+        }
+        all
+    })
+    .await;
 }
 
 /// The backlogs that are not empty.

@@ -125,6 +125,11 @@ impl Policy {
             self.outbox.direct(transaction, uid, &tenant.residency.0).await?;
             stamps::renew(transaction, Subject::tenant(uid)).await?;
         }
+        if new.residency.is_some()
+            && let Some(stamp) = stamps::get(&mut *transaction, Subject::tenant(uid)).await?
+        {
+            tenants::stamp_residency(transaction, uid, stamp).await?;
+        }
         Ok(())
     }
 

@@ -7,6 +7,7 @@
 mod receive;
 mod recover;
 mod send;
+mod tenant;
 
 use std::{collections::BTreeMap, time::Duration};
 

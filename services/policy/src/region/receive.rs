@@ -3,11 +3,8 @@
 
 use berth_api::{
     Fault, Reason,
-    common::v1::Residency,
-    mesh::v1::{
-        Sender, ShareFilesKeyRequest, ShareRequest, SharedKey, SharedTenant, share_request::Item,
-    },
-    name::{Kind, id_of},
+    mesh::v1::{Sender, ShareRequest, SharedKey, share_request::Item},
+    name::Kind,
 };
 use berth_keys::TenantKey;
 use berth_service::uid::{KeyUid, PolicyUid, SandboxUid, SecretUid, TenantUid};
@@ -19,14 +16,13 @@ use crate::{
     Policy,
     change::Change,
     error::Refusal,
-    grpc,
     policy::compile,
     store::{
         effects::{self, Effect},
         keys::{self, Key, Limits},
         policies,
         secrets::{self, Sealed},
-        stamps::{self, FOR_GOOD, Subject, TENANT},
+        stamps::{self, Subject, TENANT},
         tenants,
     },
 };
@@ -97,74 +93,6 @@ impl Policy {
         }
         Ok(transaction.commit().await?)
     }
-
-    async fn receive_tenant(
-        &self,
-        uid: TenantUid,
-        from: &str,
-        stamp: i64,
-        new: Option<SharedTenant>,
-    ) -> Result<()> {
-        let (pool, subject) = (&self.database.pool, Subject::tenant(uid));
-        let lock = self.database.lock(uid).await?;
-        let (own, row) = (stamps::get(pool, subject).await?, tenants::get(pool, uid).await?);
-        let known = row.is_some();
-        if row.is_some_and(|row| excludes(&row.residency.0, &self.outbox.regions.own, from)) {
-            if new.is_some() && own < Some(stamp) {
-                // It has not heard, and would now take the news for stale.
-                let mut transaction = pool.begin().await?;
-                stamps::set(&mut transaction, subject, stamp).await?;
-                stamps::renew(&mut transaction, subject).await?;
-                stamps::post_tenant(&mut transaction, uid, from).await?;
-                transaction.commit().await?;
-            }
-            return Ok(());
-        }
-        let Some(SharedTenant { settings, files_key }) = new else {
-            if own < Some(FOR_GOOD) {
-                let mut transaction = pool.begin().await?;
-                self.begin_deleting(&mut transaction, uid).await?;
-                stamps::set(&mut transaction, subject, FOR_GOOD).await?;
-                transaction.commit().await?;
-                self.redis.announce_revocation().await;
-            }
-            return self.settle(uid, lock).await.map(drop);
-        };
-        let settings = settings.unwrap_or_default();
-        let regions = settings.residency.iter().flat_map(|it| &it.regions);
-        let stays = regions.into_iter().any(|region| **region == *self.outbox.regions.own);
-        if own >= Some(FOR_GOOD) {
-            return if stays { Err(Refusal::DeletedHere.into()) } else { Ok(()) };
-        } else if own >= Some(stamp) || !known && !stays {
-            return self.settle(uid, lock).await.map(drop);
-        } else if !known {
-            if files_key.is_empty() {
-                return Err(Fault::not_found(Kind::Tenant, id_of(&settings.name)).into());
-            }
-            // Before anything here could store a byte, and so make a key of its own.
-            let request = ShareFilesKeyRequest { tenant_uid: uid.into(), key: files_key };
-            self.mesh.snapshots().share_files_key(request).await?;
-        }
-        let mut transaction = pool.begin().await?;
-        if !known {
-            tenants::insert(&mut transaction, uid, id_of(&settings.name)).await?;
-        }
-        self.set_tenant(&mut transaction, uid, &grpc::tenants::settings(settings)?).await?;
-        if !stays {
-            tenants::shut_out(&mut transaction, uid).await?;
-            stamps::clear(&mut transaction, uid).await?;
-        }
-        stamps::set(&mut transaction, subject, stamp).await?;
-        transaction.commit().await?;
-        self.redis.announce_revocation().await;
-        self.settle(uid, lock).await.map(drop)
-    }
-}
-
-/// Whether this region is one of the tenant's, and `other` is not.
-fn excludes(Residency { regions, .. }: &Residency, own: &str, other: &str) -> bool {
-    let has = |name| regions.iter().any(|region| region == name);
-    (regions.is_empty() || has(own)) && !has(other)
 }
 
 async fn apply(

@@ -45,8 +45,9 @@ impl Policy {
         let item = match tenant.filter(|it| !matches!(it.state, State::Deleting)) {
             None => None,
             Some(tenant) if subject.kind == TENANT => {
+                let residency_stamp = tenant.residency_stamp;
                 let settings = Some(grpc::tenants::convert(tenant));
-                Some(Item::Tenant(SharedTenant { settings, files_key }))
+                Some(Item::Tenant(SharedTenant { settings, files_key, residency_stamp }))
             }
             Some(tenant) => self.item(&tenant.identity(), subject).await?,
         };

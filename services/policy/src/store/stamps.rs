@@ -63,14 +63,3 @@ pub async fn prune(pool: &PgPool) -> Result<()> {
     .await?;
     Ok(())
 }
-
-/// For a region that is none of its destinations.
-pub async fn post_tenant(
-    connection: &mut PgConnection,
-    tenant: TenantUid,
-    region: &str,
-) -> Result<()> {
-    let posted = query("SELECT post_to($1, $2, $3, $4)").bind(tenant).bind(region);
-    posted.bind(TENANT).bind("").execute(connection).await?;
-    Ok(())
-}

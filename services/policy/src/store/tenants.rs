@@ -30,6 +30,7 @@ pub struct TenantRow {
     pub quota: Proto<Quota>,
     pub runtime: i32,
     pub residency: Proto<Residency>,
+    pub residency_stamp: i64,
     pub state: State,
     pub create_time: OffsetDateTime,
     pub update_time: OffsetDateTime,
@@ -106,6 +107,16 @@ pub async fn update(
     .bind(new.runtime.map(i32::from))
     .bind(new.residency.clone().map(Proto));
     Ok(updated.fetch_optional(connection).await?)
+}
+
+pub async fn stamp_residency(
+    connection: &mut PgConnection,
+    uid: TenantUid,
+    stamp: i64,
+) -> Result<()> {
+    let stamped = query("UPDATE tenants SET residency_stamp = $2 WHERE uid = $1");
+    stamped.bind(uid).bind(stamp).execute(connection).await?;
+    Ok(())
 }
 
 /// For a tenant that has left this region, and whose revocations no longer come here.
