@@ -1,4 +1,4 @@
-use std::time::SystemTime;
+use std::{cell::Cell, time::SystemTime};
 
 use berth_api::{Reason, name::id_of, scheduler::v1::sandbox::State, volume::v1::event::Kind};
 use berth_client::Sandbox;
@@ -27,6 +27,11 @@ async fn a_promotion_moves_files_and_log_with_nothing_lost_and_the_old_home_name
     refused(us.create_volume("work", <_>::default()).await, Reason::WrongRegion, "eu");
     refused(us.promote_volume("work", true).await, Reason::NotDurable, "replicated");
     refused(us.promote_volume("none", false).await, Reason::NotFound, "none");
+
+    eu.register_workflow("work", "results: { done: { calls: [deploy] } }").await.unwrap();
+    refused(us.promote_volume("work", false).await, Reason::UnsafeEdit, "has a workflow");
+    assert_eq!(eu.state_of("work").await, State::Running);
+    eu.delete_workflow("work").await.unwrap();
 
     regions.cut();
     refused(us.promote_volume("work", false).await, Reason::RegionUnreachable, "use force");
@@ -64,6 +69,37 @@ async fn a_promotion_moves_files_and_log_with_nothing_lost_and_the_old_home_name
     eu.delete_sandbox("again", true).await.unwrap();
     regions.settle().await;
     refused(us.get_volume("work").await, Reason::NotFound, "work");
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn every_merge_that_succeeds_during_a_handover_is_in_the_new_home() {
+    let regions = Regions::start();
+    let (eu, us) = regions.tenant(Vec::new()).await;
+    for round in 0..4 {
+        let (work, fork) = (format!("work-{round}"), format!("try-{round}"));
+        eu.sandbox(&work).await;
+        eu.branch(&work, &fork).await;
+        eu.stop_sandbox(&work).await.unwrap();
+        regions.settle().await;
+        let merged = Cell::new(0);
+        let merging = async {
+            loop {
+                eu.sh(&fork, &format!("echo done > file-{}", merged.get())).await;
+                match eu.merge(&fork, &format!("volumes/{work}")).await {
+                    Ok(_) => merged.set(merged.get() + 1),
+                    Err(fault) => break fault,
+                }
+            }
+        };
+        let promoting = async {
+            eventually("merges succeed", async || merged.get() > round).await;
+            us.promote_volume(&work, false).await.unwrap();
+        };
+        let (fault, ()) = tokio::join!(merging, promoting);
+        assert_eq!(fault.reason, Reason::WrongRegion, "{fault:?}");
+        assert_eq!(us.exported(&format!("volumes/{work}")).await.len(), merged.get());
+    }
 }
 
 #[tokio::test]

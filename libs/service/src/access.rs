@@ -119,7 +119,8 @@ const TRANSFERS: &[&str] = &[
     "StopSandbox", "PauseSandbox", "CreateMount", "RepinMount", "VerifyMount", "DiffMount",
     "Diff", "Lint", "Merge", "ApplyMerge", "CreateManifest", "ReplayManifest", "InspectHandoff",
     "BeginSession", "AckSession", "StepSession", "EndSession", "RunErrand", "RunCommand",
-    "VerifyEvents", "PromoteVolume", "HandOverVolume", "SendHead", "RecoverRegion",
+    "VerifyEvents", "PromoteVolume", "HandOverVolume", "SendHead", "SettleMerges",
+    "RecoverRegion",
     "RecoverRecords", "MarkRestored", "Resend", "Repost",
 ];
 
@@ -269,7 +270,7 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
     ("berth.mesh.v1.SnapshotMeshService", None, Access::Mesh,
         &["DescribeSnapshot", "DescribeImage", "TakeHold", "ReleaseHolds", "TakePeriodicSnapshot",
           "TakePoint", "DescribeHeads", "FenceHead", "ForgetHead", "LocateFiles", "FlushHost",
-          "DestroyTenant", "InspectHandoff", "ShareFilesKey", "SendHead"]),
+          "DestroyTenant", "InspectHandoff", "ShareFilesKey", "SendHead", "SettleMerges"]),
     ("berth.mesh.v1.MountMeshService", None, Access::Mesh,
         &["DescribeMounts", "RenewMount", "ReadPin"]),
     ("berth.mesh.v1.HostMeshService", None, Access::Mesh,

@@ -10,8 +10,8 @@ use berth_api::{
     Fault, Reason, limits,
     mesh::v1::{
         DescribePolicyRequest, DescribeSandboxRequest, DescribeSnapshotRequest,
-        DiscardFilesRequest, Files, HostAddress, LocateHostRequest, PlaceDataRequest,
-        RecordEventRequest, RemoveFilesRequest, RouteSandboxRequest, Source,
+        DescribeVolumeRequest, DiscardFilesRequest, Files, HostAddress, LocateHostRequest,
+        PlaceDataRequest, RecordEventRequest, RemoveFilesRequest, RouteSandboxRequest, Source,
         discard_files_request::Removal, files::Owner,
         host_mesh_service_client::HostMeshServiceClient,
         mount_mesh_service_client::MountMeshServiceClient,
@@ -175,6 +175,12 @@ impl Mesh {
         let (tenant_uid, sandbox_id) = (tenant.into(), id.into());
         let request = DescribeSandboxRequest { tenant_uid, sandbox_id, in_place: false };
         Ok(self.scheduler().describe_sandbox(request).await?.into_inner())
+    }
+
+    /// A volume, after moving it if its host is lost. One that is leaving the region is refused.
+    pub async fn describe_volume(&self, tenant: TenantUid, id: &str) -> Result<Source, Fault> {
+        let request = DescribeVolumeRequest { tenant_uid: tenant.into(), volume_id: id.into() };
+        Ok(self.volumes().describe_volume(request).await?.into_inner())
     }
 
     /// Resumes a sandbox if it is paused, and gives its host.

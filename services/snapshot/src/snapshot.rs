@@ -7,7 +7,7 @@ use berth_api::{
     Fault,
     common::v1::SavedMemory,
     limits::Labels,
-    mesh::v1::{DescribeVolumeRequest, EnsureMemorySnapshotRequest, EnsureSnapshotRequest, Source},
+    mesh::v1::{EnsureMemorySnapshotRequest, EnsureSnapshotRequest, Source},
     name::Kind,
     volume::v1::{Event, event},
 };
@@ -37,15 +37,12 @@ impl Snapshots {
         request: &Request,
     ) -> Result<Snapshot> {
         let commit = async {
-            let (tenant_uid, uid) = (tenant.into(), SnapshotUid::generate());
+            let uid = SnapshotUid::generate();
             let source = match subject {
                 Subject::Sandbox { id, with_memory } => {
                     Source { with_memory, ..self.mesh.describe_sandbox(tenant, id).await? }
                 }
-                Subject::Volume(id) => {
-                    let request = DescribeVolumeRequest { tenant_uid, volume_id: id.into() };
-                    self.mesh.volumes().describe_volume(request).await?.into_inner()
-                }
+                Subject::Volume(id) => self.mesh.describe_volume(tenant, id).await?,
             };
             let lock = self.database.lock(uid).await?;
             let mut transaction = self.database.begin(request, uid).await?;

@@ -63,6 +63,7 @@ impl Snapshots {
         let gone =
             before.into_iter().filter(|(row, recorded)| *recorded && !listed.contains(&row.uid));
 
+        // Again, since an upload that ended during the listing has a record and now a row.
         let rows = recovery::of(pool, tenant).await?.into_iter().map(|(row, _)| (row.uid, row));
         let rows = HashMap::<_, _>::from_iter(rows);
         let (mut findings, mut found) = (Vec::new(), Vec::new());

@@ -6,11 +6,7 @@
 
 use std::sync::Arc;
 
-use berth_api::{
-    Fault, Reason,
-    mesh::v1::{DescribeVolumeRequest, Source},
-    name::Kind,
-};
+use berth_api::{Fault, Reason, mesh::v1::Source, name::Kind};
 use berth_service::uid::{TenantUid, VolumeUid};
 use berth_store::Result;
 use berth_tree::{Archive, Entry, Root};
@@ -60,13 +56,10 @@ impl Survey {
     }
 
     pub async fn find(&self, (kind, id): (Kind, &str)) -> Result<Subject> {
-        let (snapshots, tenant_uid) = (&self.snapshots, self.tenant.into());
+        let snapshots = &self.snapshots;
         let source = match kind {
             Kind::Sandbox => snapshots.mesh.describe_sandbox(self.tenant, id).await?,
-            Kind::Volume => {
-                let request = DescribeVolumeRequest { tenant_uid, volume_id: id.into() };
-                snapshots.mesh.volumes().describe_volume(request).await?.into_inner()
-            }
+            Kind::Volume => snapshots.mesh.describe_volume(self.tenant, id).await?,
             _ => {
                 return Ok(Subject::Snapshot(
                     snapshots.find_captured(self.tenant, id).await?.uid.0,

@@ -171,6 +171,10 @@ impl SnapshotMeshService for Snapshots {
         reply(())
     }
 
+    async fn settle_merges(&self, call: Call<api::SettleMergesRequest>) -> Reply<()> {
+        reply(self.settle_merges(VolumeUid::parse(&call.get_ref().volume_uid)?).await?)
+    }
+
     async fn flush_host(&self, call: Call<api::FlushHostRequest>) -> Reply<()> {
         reply(self.flush(&call.get_ref().host).await?)
     }

@@ -99,3 +99,8 @@ pub async fn unfinished(pool: &PgPool) -> Result<Vec<Uuid>> {
         .fetch_all(pool)
         .await?)
 }
+
+pub async fn unfinished_into(pool: &PgPool, volume: VolumeUid) -> Result<Vec<Uuid>> {
+    let found = query_scalar("SELECT uid FROM merges WHERE volume_uid = $1 AND done_time IS NULL");
+    Ok(found.bind(volume).fetch_all(pool).await?)
+}

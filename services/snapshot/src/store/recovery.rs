@@ -5,7 +5,7 @@ use berth_store::Result;
 use sqlx::{PgConnection, PgPool, query, query_as};
 use uuid::Uuid;
 
-use super::stored::Stored;
+use super::{State, images, snapshots, stored::Stored};
 
 /// Each with whether its record must be in the bucket by now. That of a replica follows its row.
 pub async fn of(pool: &PgPool, tenant: TenantUid) -> Result<Vec<(Stored, bool)>> {
@@ -30,9 +30,9 @@ pub async fn of(pool: &PgPool, tenant: TenantUid) -> Result<Vec<(Stored, bool)>>
 
 /// For what the bucket no longer has.
 pub async fn drop_gone(connection: &mut PgConnection, uid: Uuid) -> Result<()> {
+    snapshots::advance(&mut *connection, uid.into(), State::Deleted).await?;
+    images::advance(&mut *connection, uid.into(), State::Deleted).await?;
     for statement in [
-        "UPDATE snapshots SET state = 'deleted' WHERE uid = $1 AND state < 'deleted'",
-        "UPDATE images SET state = 'deleted' WHERE uid = $1 AND state < 'deleted'",
         "UPDATE heads SET snapshot_uid = NULL WHERE snapshot_uid = $1",
         "UPDATE stored SET state = 'marked', retired = true, mark_time = now() WHERE uid = $1",
     ] {

@@ -3,8 +3,9 @@
 use berth_api::{
     Fault, Reason, limits,
     mesh::v1::{
-        CopyOfVolume, FlushLedgerRequest, OfferVolumeRequest, SendHeadRequest, TakePointRequest,
-        WithdrawVolumeRequest, volume_peer_service_client::VolumePeerServiceClient,
+        CopyOfVolume, FlushLedgerRequest, OfferVolumeRequest, SendHeadRequest, SettleMergesRequest,
+        TakePointRequest, WithdrawVolumeRequest,
+        volume_peer_service_client::VolumePeerServiceClient,
     },
     name::Kind,
     scheduler::v1::{StopSandboxRequest, sandbox_service_client::SandboxServiceClient},
@@ -152,6 +153,8 @@ impl Volumes {
         };
         // Also first, so that no sandbox is stopped for a handover that the ledger refuses.
         self.mesh.policies().flush_ledger(ledger.clone()).await?;
+        let merges = SettleMergesRequest { volume_uid: volume.uid.into() };
+        self.mesh.snapshots().settle_merges(merges).await?;
         if let Some(sandbox) = &volume.writer_id {
             let scheduler = self.mesh.scheduler.acting_for(&Caller::Tenant(tenant.clone()));
             let request =

@@ -186,6 +186,8 @@ impl Snapshots {
         mut merge: Merge,
         pair: Pair,
     ) -> Result<()> {
+        // Only now that it has a row: a handover has either closed the volume, or will wait for this.
+        self.mesh.describe_volume(tenant.uid, &pair.target.volume_id).await?;
         self.hold(tenant.uid, merge.uid, merge.from_uid, None).await?;
         let (plan, base) = self.plan_merge(tenant.uid, order, &pair).await?;
         plan.check()?;
@@ -270,6 +272,13 @@ impl Snapshots {
         }
         messages.push(ApplyMergeRequest { edits: batch, finish: true, ..Default::default() });
         self.mesh.host(&merge.target.0.host).await?.apply_merge(stream::iter(messages)).await?;
+        Ok(())
+    }
+
+    pub async fn settle_merges(&self, into: VolumeUid) -> Result<()> {
+        for uid in merges::unfinished_into(&self.database.pool, into).await? {
+            self.settle_merge(uid, &self.database.lock(uid).await?).await?;
+        }
         Ok(())
     }
 
