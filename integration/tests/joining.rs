@@ -2,8 +2,13 @@
 
 use std::{fs, path::Path};
 
-use berth_api::{Reason, scheduler::v1::host::State};
+use berth_api::{
+    Fault, Reason,
+    mesh::v1::{RenewCertificateRequest, policy_mesh_service_client::PolicyMeshServiceClient},
+    scheduler::v1::host::State,
+};
 use berth_client::Client;
+use berth_dev::{Applicant, Member};
 use tempfile::TempDir;
 
 use crate::harness::{Mesh, Tenant, eventually, refused, seconds};
@@ -51,4 +56,18 @@ async fn a_token_makes_one_machine_one_host_which_then_renews_its_own_certificat
     assert_eq!(read("key.pem"), key);
     tenant.sandbox("box").await;
     assert_eq!(tenant.sh("box", "echo joined").await, "joined");
+
+    // A new token retires the machine.
+    let own = RenewCertificateRequest {
+        host: "host-1".into(),
+        public_key: Applicant::open(&tls).unwrap().public_key().into(),
+    };
+    let renew = async || {
+        let policy = mesh.dev.dial("policy", &Member::Host("host-1".into())).unwrap();
+        let renewed = PolicyMeshServiceClient::new(policy).renew_certificate(own.clone()).await;
+        renewed.map_err(Fault::from)
+    };
+    renew().await.unwrap();
+    admin.create_join_token("host-1", None).await.unwrap();
+    refused(renew().await, Reason::NotAllowed, "must join again");
 }

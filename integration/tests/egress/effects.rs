@@ -1,6 +1,8 @@
 //! Actions that no restore, fork or crash repeats, and approvals.
 
-use berth_api::{Reason, policy::v1::effect::State, volume::v1::event::Kind};
+use std::time::SystemTime;
+
+use berth_api::{Reason, name::id_of, policy::v1::effect::State, volume::v1::event::Kind};
 use berth_client::{Client, Effect, Key, Residency, Sandbox, command};
 use berth_dev::Manifest;
 use futures::future::join_all;
@@ -201,6 +203,27 @@ fn an_outcome_that_is_lost_stays_unknown_until_a_person_settles_it() {
         assert_eq!((site.post("box", "down", "-d x").await.0, site.sent("down")), (503, 0));
         site.mesh.bring_up("volume");
         eventually("it goes out", async || site.post("box", "down", "-d x").await.0 == 201).await;
+    });
+}
+
+#[test]
+fn a_grant_that_a_backup_has_is_not_good_after_a_recovery_since_it_may_have_been_used() {
+    sealed_with_store(async |site| {
+        site.start_with("box", &["host: api.test, approval: true"]).await;
+        let ask = async |path| site.post("box", path, "-d x").await.0;
+        assert_eq!((ask("before").await, ask("after").await), (428, 428));
+        let [before, after] = &site.effects(State::Pending).await[..] else { panic!() };
+        site.decide_effect(&before.name, true).await.unwrap();
+        let backup = SystemTime::now();
+        site.decide_effect(&after.name, true).await.unwrap();
+
+        let findings = site.mesh.admin().recover_region(backup).await.unwrap().findings;
+        let doubted = findings.iter().filter(|it| it.resource.starts_with("effects/"));
+        let doubted = Vec::from_iter(doubted.map(|it| id_of(&it.resource)));
+        assert_eq!(doubted, [id_of(&before.name)]);
+        assert_eq!(site.get_effect(&before.name).await.unwrap().state(), State::Unknown);
+        assert_eq!((ask("before").await, site.sent("before")), (409, 0));
+        assert_eq!(ask("after").await, 201);
     });
 }
 

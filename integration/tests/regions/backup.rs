@@ -116,6 +116,19 @@ async fn a_restored_database_catches_up_with_its_bucket_and_nothing_that_was_ove
         again.findings.iter().all(|it| matches!(it.kind(), Kind::Gap | Kind::Left)),
         "{again:#?}"
     );
+    let time = prost_types::Timestamp::from(backup.time);
+    let script = format!(
+        "BERTH_TOKEN={} berth region recover --backup-time {time} | tr -s ' '",
+        mesh.dev.manifest.admin_token
+    );
+    let said = String::from_utf8(tenant.shell(&script).output().await.unwrap().stdout).unwrap();
+    for row in [
+        "TENANT FINDING RESOURCE DETAIL\n".into(),
+        format!("\n{} gap - its ledger and logs may lack", tenant.id),
+        format!("\n- left tenants/{} it was made after the backup", newcomer.uid),
+    ] {
+        assert!(said.contains(&row), "{said}");
+    }
     assert_eq!(tenant.verify_events("box", "").await.unwrap().gaps, 1);
 
     mesh.bring_up("host-2");

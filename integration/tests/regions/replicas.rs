@@ -103,3 +103,26 @@ async fn only_missing_chunks_are_sent_after_a_change_a_partition_and_a_collectio
     }
     assert!(sent_for("again").await < MIB / 4);
 }
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_transfer_that_is_cut_off_goes_on_from_what_had_arrived() {
+    // More than is on its way at once.
+    const WHOLE: u64 = 320 * MIB;
+    let regions = Regions::start();
+    let (eu, us) = regions.tenant(only_gold()).await;
+    eu.sandbox("box").await;
+    let digest = eu.sh("box", &format!("head -c {WHOLE} /dev/urandom | tee big | sha256sum")).await;
+    regions.to_us.cut_after(WHOLE * 9 / 10);
+    save_gold(&eu, "big", false).await;
+    eventually("the link is cut", async || regions.to_us.is_cut()).await;
+    refused(us.get_snapshot("big").await, Reason::NotFound, "big");
+
+    let before = regions.to_us.sent();
+    regions.heal();
+    regions.settle().await;
+    let again = regions.to_us.sent() - before;
+    assert!(again < WHOLE * 3 / 4, "{} MiB were sent after the cut", again / MIB);
+    us.fork_sandbox("snapshots/big", "child", 0, <_>::default()).await.unwrap();
+    assert_eq!(us.sh("child", "sha256sum < big").await, digest);
+}

@@ -28,7 +28,7 @@ mod ready;
 mod regions;
 mod supervise;
 
-pub use berth_authority::{Authority, Issued, keep_renewed};
+pub use berth_authority::{Applicant, Authority, Issued, keep_renewed};
 pub use berth_service::{Member, Peer};
 
 pub use self::{
