@@ -23,13 +23,23 @@ DEBUG_ONLY := failpoints:: an_update_outlasts_a_crash_a_late_call_and_a_move \
 BLACK_BOX := cargo build --locked --workspace --release --bins --test mesh --message-format json-render-diagnostics | \
 	jq --slurp --exit-status --raw-output '.[] | select(.target.name == "mesh").executable'
 
-.PHONY: setup packages guest build release test test-full test-firecracker lint demo bench dist references
+PYTHON := $(TARGET)/tools/python/bin
+# Root writes no cache into the checkout.
+PYTEST = cd clients/python && $(AS_ROOT) env BERTH_BIN_DIR="$(TARGET)/debug" PYTHONDONTWRITEBYTECODE=1 \
+	"$(PYTHON)/pytest" -p no:cacheprovider -m "$(MARKS)"
+MARKS := not slow
+# All Python but the tests.
+TYPED = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!clients/python/src' ':!**/tests/**')
+
+.PHONY: setup packages guest build release test test-python test-full test-firecracker lint lint-python \
+	demo bench dist references generate
 
 ## Installs what is missing, and builds the static guest agent.
 setup: guest
 
 packages:
 	scripts/install-packages "$(TARGET)/tools" $(PACKAGES)
+	scripts/install-python "$(TARGET)/tools"
 
 guest: packages
 	RUSTFLAGS="-C target-feature=+crt-static" \
@@ -42,16 +52,23 @@ build: setup
 release: setup
 	cargo build --locked --workspace --release
 
-## Unit tests, and black-box tests against a real mesh. A failure is printed as it happens.
+## Unit tests, and black-box tests against a real mesh. A failure is printed as it happens. Python's
+## follow, unless TESTS names some of Rust's.
 test: build
 	scripts/references "$(TARGET)/debug" --check
 	@for name in $(ABSENT); do echo "skipping the tests named $$name: it is not installed"; done
 	@echo "skipping the tests named firecracker::, which make test-firecracker runs"
 	$(if $(BERTH_FIRECRACKER_SPEC),,@echo "skipping $(SPECIFICATION): BERTH_FIRECRACKER_SPEC is not set")
 	cargo test --locked --workspace --no-fail-fast -- --nocapture $(addprefix --skip ,$(ABSENT) $(UNSUPPLIED)) $(TESTS)
+	$(if $(filter-out --include-ignored,$(TESTS)),,$(PYTEST))
+
+## Python's tests alone. TESTS has arguments for pytest, and MARKS= adds the slow ones.
+test-python: build
+	$(PYTEST) $(TESTS)
 
 ## The same, with the slow tests and the demo.
 test-full: PACKAGES = --kubernetes
+test-full: MARKS =
 test-full: override TESTS += --include-ignored
 test-full: test demo
 
@@ -61,11 +78,17 @@ test-firecracker: setup
 	@echo "skipping $(DEBUG_ONLY): only a debug build has failpoints"
 	tests=$$($(BLACK_BOX)) && $(AS_ROOT) scripts/test-firecracker "$(TARGET)" "$$tests" $(addprefix --skip ,$(ABSENT) $(DEBUG_ONLY)) $(TESTS)
 
-lint: packages
+lint: lint-python
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/check-protos
 	shellcheck scripts/* deploy/run-host deploy/debian/postinst deploy/debian/prerm deploy/debian/postrm integration/tests/kubernetes/node .ci/run
+
+lint-python: packages
+	"$(PYTHON)/python" clients/python/generate.py --check
+	"$(PYTHON)/ruff" check
+	"$(PYTHON)/ruff" format --check
+	"$(PYTHON)/mypy" --config-file clients/python/pyproject.toml --cache-dir "$(TARGET)/mypy" clients/python/src $(TYPED)
 
 demo: release
 	$(AS_ROOT) scripts/demo "$(TARGET)"
@@ -81,3 +104,7 @@ dist: release
 ## Rewrites docs/api.md and docs/settings.md, which `make test` checks.
 references: build
 	scripts/references "$(TARGET)/debug"
+
+## Rewrites the Python SDK's gRPC code and its sync form, which `make lint` checks.
+generate: packages
+	"$(PYTHON)/python" clients/python/generate.py

@@ -14,8 +14,8 @@ from berth._async.process import AsyncProcess
 from berth._async.sandbox import AsyncForks, AsyncSandbox, SandboxState
 from berth._async.sessions import AsyncSession
 from berth._async.snapshots import AsyncSnapshot
-from berth._async.streams import AsyncWatch
 from berth._async.volumes import AsyncVolume
+from berth._async.watch import AsyncWatch
 from berth._options import CommandOptions, ForkOptions
 from berth._results import (
     Change,
@@ -38,8 +38,8 @@ from berth._sync.process import Process
 from berth._sync.sandbox import Forks, Sandbox
 from berth._sync.sessions import Session
 from berth._sync.snapshots import Snapshot
-from berth._sync.streams import Watch
 from berth._sync.volumes import Volume
+from berth._sync.watch import Watch
 from berth.errors import BerthError
 
 __all__ = [

@@ -1,24 +1,27 @@
 """Files on the caller's own machine. Their errors are Python's own."""
 
 import errno
-import io
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from berth._wire import CHUNK_BYTES
 
 STAGING = ".berth-"
+NOT_TEXT = "expected bytes, not text: encode it, or open the file with 'rb'"
 
 
-def read(file: io.IOBase) -> Iterator[bytes]:
-    """Passes on each read at once, since on a pipe the next may be long in coming."""
-    some = file.read1 if isinstance(file, io.BufferedReader) else file.read
-    while chunk := some(CHUNK_BYTES):
+def read(source: Iterable[bytes]) -> Iterator[bytes]:
+    """A file's bytes as they come, and not its lines, which may be of any length. It stays open."""
+    some = getattr(source, "read1", None) or getattr(source, "read", None)
+    for chunk in iter(partial(some, CHUNK_BYTES), b"") if some else source:
+        if isinstance(chunk, str):
+            raise TypeError(NOT_TEXT)
         yield chunk
 
 

@@ -191,6 +191,12 @@ def _time(message: file_pb2.FileInfo) -> datetime:
         )
 
 
+def file_event_of(message: file_pb2.FileEvent) -> FileEvent | None:
+    if message.kind == message.KIND_WATCHING:
+        return None
+    return FileEvent(word(message.Kind, message.kind), decode(message.path))
+
+
 def change_of(message: diff_pb2.Change, patch: bytes = b"") -> Change:
     return Change(
         kind=word(message.Kind, message.kind),

@@ -11,7 +11,7 @@ from berth import errors
 _BY_REASON = {
     kind.reason: kind
     for kind in vars(errors).values()
-    if isinstance(kind, type) and issubclass(kind, errors.BerthError) and "reason" in vars(kind)
+    if isinstance(kind, type) and issubclass(kind, errors.BerthError) and vars(kind).get("reason")
 }
 
 # Linux's numbers, whatever this machine's are.

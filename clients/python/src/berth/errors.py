@@ -22,6 +22,9 @@ class BerthError(Exception):
         super().__init__(message)
         self.metadata = dict(metadata or {})
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self), self.metadata), vars(self)
+
 
 class CommandFailed(BerthError):
     """A command that was checked did not exit with zero. The SDK raises this, not the server."""

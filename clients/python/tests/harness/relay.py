@@ -21,6 +21,7 @@ class Relay:
         self.cut_every = None
         """Cuts each connection once it has carried this many bytes."""
         self.refusing = False
+        self.refused = 0
         self.calls = 0
         """How many calls have begun."""
         self.holding = threading.Event()
@@ -56,6 +57,7 @@ class Relay:
             while True:
                 client, _ = self._listener.accept()
                 if self.refusing:
+                    self.refused += 1
                     client.close()
                 else:
                     threading.Thread(target=self._serve, args=[client], daemon=True).start()

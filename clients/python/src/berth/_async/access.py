@@ -1,9 +1,10 @@
 """Who may reach a tenant's things, and the record of it: keys, previews and the audit log."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from datetime import datetime
 
 from berth._async.collection import AsyncCollection
+from berth._async.watch import AsyncWatch, resuming
 from berth._async.workspace import Named, name_of
 from berth._wire import Labels, Seconds, duration, or_fresh, timestamp
 from berth.proto.policy.v1 import audit_pb2, key_pb2, preview_pb2
@@ -81,13 +82,14 @@ class AsyncAudit(AsyncCollection):
         request = audit_pb2.ListAuditEventsRequest(sandbox=name_of(sandbox))
         return self._link.pages(self._rpc.audit.ListAuditEvents, request, lambda page: page.events)
 
-    def watch(
+    async def watch(
         self, sandbox: Named | None = None, *, cursor: str = ""
-    ) -> AsyncGenerator[audit_pb2.AuditEvent]:
+    ) -> AsyncWatch[audit_pb2.AuditEvent]:
         """What `list` gives, or what follows `cursor`, and then new events."""
         request = audit_pb2.WatchAuditEventsRequest(sandbox=name_of(sandbox), cursor=cursor)
 
-        def advance(event: audit_pb2.AuditEvent) -> None:
+        def take(event: audit_pb2.AuditEvent) -> audit_pb2.AuditEvent:
             request.cursor = event.cursor
+            return event
 
-        return self._link.follow(self._rpc.audit.WatchAuditEvents, request, advance)
+        return await resuming(self._link, self._rpc.audit.WatchAuditEvents, request, take)

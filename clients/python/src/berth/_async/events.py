@@ -1,8 +1,9 @@
 """The log of a volume."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 
 from berth._async.link import AsyncLink
+from berth._async.watch import AsyncWatch, resuming
 from berth.proto.volume.v1 import event_pb2 as pb
 
 
@@ -18,14 +19,15 @@ class AsyncEvents:
         request = pb.ListEventsRequest(volume=self._volume, last=last or 0)
         return self._link.pages(self._link.rpc.events.ListEvents, request, lambda page: page.events)
 
-    def watch(self, *, last: int | None = None, after: int = 0) -> AsyncGenerator[pb.Event]:
+    async def watch(self, *, last: int | None = None, after: int = 0) -> AsyncWatch[pb.Event]:
         """What `list` gives, or what follows the sequence number `after`, and then new events."""
         request = pb.WatchEventsRequest(volume=self._volume, last=last or 0, after=after)
 
-        def advance(event: pb.Event) -> None:
+        def take(event: pb.Event) -> pb.Event:
             request.after = event.sequence
+            return event
 
-        return self._link.follow(self._link.rpc.events.WatchEvents, request, advance)
+        return await resuming(self._link, self._link.rpc.events.WatchEvents, request, take)
 
     async def note(self, text: str) -> pb.Event:
         request = pb.AddNoteRequest(volume=self._volume, text=text)

@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Self
 
 from berth._async.link import STEADY, AsyncLink
+from berth._async.reader import AsyncReader
 from berth._async.runtime import Work
-from berth._async.streams import AsyncReader
 from berth._results import ExecResult, Exit, Output, exit_of
 from berth.errors import (
     BerthError,
@@ -93,6 +93,8 @@ class AsyncExecution:
                     return event
                 raise Unavailable("the events ended before the process did")
             except BerthError as error:
+                if self._closed:
+                    break
                 if time.monotonic() - self._attached > STEADY:
                     self._patience.reset()
                 await self._link.pause(self._patience, error)
@@ -104,6 +106,7 @@ class AsyncExecution:
                     self._link.rpc.processes.AttachProcess, request
                 )
                 self._attached = time.monotonic()
+        self._reader.cancel()
         raise ValueError("this execution is closed: attach to its process again")
 
     def _unseen(self, output: pb.Output) -> Output | None:

@@ -15,15 +15,15 @@ from google.protobuf.message import Message
 
 from berth._async import transport
 from berth._async.cleanup import AsyncCleanup
+from berth._async.reader import AsyncReader
 from berth._async.runtime import Pending, sleep
-from berth._async.streams import AsyncReader
 from berth._async.stubs import AsyncStubs
 from berth._async.transport import AsyncReplies, Download, Unary
 from berth._patience import Contact, Patience
 from berth._settings import Settings
 from berth._status import translate
 from berth._wire import Seconds, identified, seconds
-from berth.errors import BerthError, DeadlineExceeded, Unavailable
+from berth.errors import BerthError, DeadlineExceeded
 
 PAGE_SIZE = 1000
 STEADY = 1.0
@@ -212,29 +212,3 @@ class AsyncLink:
                 reader.cancel()
 
         await self.retry(attempt)
-
-    async def follow(
-        self,
-        method: "Download[Q, R]",
-        request: Q,
-        advance: Callable[[R], None],
-        reader: AsyncReader[R] | None = None,
-    ) -> AsyncGenerator[R]:
-        """A stream with no end. `advance` makes `request` begin after a reply."""
-        patience = self.patience()
-        while True:
-            reader = reader or self.reader(method, request)
-            began = time.monotonic()
-            try:
-                while (reply := await reader.read()) is not None:
-                    advance(reply)
-                    patience.reset()
-                    yield reply
-                raise Unavailable("the events ended")
-            except BerthError as error:
-                if time.monotonic() - began > STEADY:
-                    patience.reset()
-                await self.pause(patience, error)
-            finally:
-                reader.cancel()
-            reader = None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from berth._async.collection import AsyncCollection
 from berth._async.sandbox import AsyncSandbox
 from berth._async.workspace import Named, resolve
-from berth._wire import Labels, or_fresh
+from berth._wire import Labels, id_of, or_fresh
 from berth.proto.scheduler.v1 import sandbox_pb2
 from berth.proto.snapshot.v1 import manifest_pb2 as pb
 
@@ -50,7 +50,7 @@ class AsyncManifests(AsyncCollection):
         )
 
         def handle(reply: pb.ReplayManifestResponse) -> AsyncSandbox:
-            info = sandbox_pb2.Sandbox(name=reply.sandbox)
+            info = sandbox_pb2.Sandbox(name=id_of(reply.sandbox))
             sandbox = AsyncSandbox(self._berth, info, made_volume=True)
             sandbox.review = reply.review if reply.HasField("review") else None
             return sandbox

@@ -13,11 +13,11 @@ from berth import _local, _tar
 from berth._async import transfer
 from berth._async.link import AsyncLink
 from berth._async.runtime import offload_whole
-from berth._async.streams import AsyncWatch
 from berth._async.transfer import AsyncSource, Content, Progress
+from berth._async.watch import AsyncWatch
 from berth._path import Glob, PurePath
-from berth._results import FileEvent, FileInfo, file_info_of
-from berth._wire import LocalPath, Word, byte_limit, decode, encode, word
+from berth._results import FileEvent, FileInfo, file_event_of, file_info_of
+from berth._wire import LocalPath, Word, byte_limit, encode
 from berth.errors import FileError, FileExists, FileNotFound, IsADirectory, NotADirectory
 from berth.proto.file.v1 import file_pb2 as pb
 
@@ -216,13 +216,7 @@ class AsyncPath(PurePath):
             sandbox=self._sandbox, path=encode(self), recursive=recursive
         )
         reader = await self._link.open(self._link.rpc.files.WatchFiles, request)
-
-        async def events() -> AsyncGenerator[FileEvent]:
-            while (event := await reader.read()) is not None:
-                if event.kind != event.KIND_WATCHING:
-                    yield FileEvent(word(event.Kind, event.kind), decode(event.path))
-
-        return AsyncWatch(events(), reader.cancel)
+        return AsyncWatch(self._link, reader, file_event_of)
 
     def _refusal(self, kind: type[FileError], code: int) -> FileError:
         return kind(f"{self}: {os.strerror(code)}", {"errno": str(code)})

@@ -3,9 +3,10 @@
 from typing import Self
 
 from berth._async.link import AsyncLink
-from berth._async.streams import AsyncReader
+from berth._async.reader import AsyncReader
 from berth._async.transport import AsyncDuplex
 from berth._wire import split
+from berth.errors import Unavailable
 from berth.proto.port.v1.port_pb2 import ConnectPortRequest, ConnectPortResponse
 
 
@@ -48,7 +49,12 @@ class AsyncConnection:
     async def receive(self) -> bytes:
         """The next bytes, or none once the port has sent its last."""
         while not self._finished:
-            reply = await self._reader.read()
+            try:
+                reply = await self._reader.read()
+            except Unavailable:
+                if self._closed:
+                    break
+                raise
             self._finished = reply is None or reply.finish
             if reply and reply.data:
                 return reply.data

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
 from typing import TypeAlias, TypeVar
 
+from berth import _local
+
 T = TypeVar("T")
 
 Pending: TypeAlias = Awaitable[T]
@@ -37,12 +39,12 @@ async def offload_whole(work: Callable[[], T]) -> T:
 
 
 async def iterate(chunks: Chunks) -> AsyncGenerator[bytes]:
-    """A plain iterable may block, so a thread reads it."""
+    """A file or a plain iterable may block, so a thread reads it."""
     if isinstance(chunks, AsyncIterable):
         async for chunk in chunks:
             yield chunk
     else:
-        iterator = iter(chunks)
+        iterator = _local.read(chunks)
         while (read := await offload(next, iterator, None)) is not None:
             yield read
 

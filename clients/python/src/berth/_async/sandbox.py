@@ -20,7 +20,7 @@ from berth._async.workflow import AsyncWorkflow
 from berth._async.workspace import AsyncLiveWorkspace, Named, name_of
 from berth._options import CommandLine, CommandOptions, ForkOptions, SandboxChanges
 from berth._results import ExecResult
-from berth._wire import Seconds, Word, duration, invalid, mask, number, word
+from berth._wire import Seconds, Word, duration, id_of, invalid, mask, number, word
 from berth.errors import NotFound
 from berth.proto.policy.v1.effect_pb2 import EditOptions, EditReview
 from berth.proto.process.v1.process_pb2 import ExecRequest, StartProcessRequest
@@ -63,7 +63,7 @@ class AsyncSandbox(AsyncLiveWorkspace[pb.Sandbox]):
     def volume(self) -> AsyncVolume:
         if not self.info.volume:
             raise invalid("volume", "this handle does not know it: call refresh() first")
-        return self.berth.volumes.named(self.info.volume)
+        return self.berth.volumes.named(id_of(self.info.volume))
 
     @property
     def workspace(self) -> AsyncPath:

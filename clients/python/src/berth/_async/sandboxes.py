@@ -1,11 +1,10 @@
 """Making and finding sandboxes."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Iterable, Mapping
 
 from berth._async.collection import AsyncCollection
 from berth._async.sandbox import AsyncForks, AsyncSandbox
-from berth._async.streams import AsyncWatch
+from berth._async.watch import AsyncWatch, resuming
 from berth._async.workspace import Named, name_of
 from berth._options import ForkOptions, refuse_unknown
 from berth._wire import Labels, RuntimeName, Seconds, duration, invalid, number, or_fresh
@@ -135,22 +134,20 @@ class AsyncSandboxes(AsyncCollection):
         KIND_CAUGHT_UP parts the past from the present.
         """
         request = pb.WatchSandboxesRequest(cursor=cursor, from_start=from_start)
-        method = self._rpc.sandboxes.WatchSandboxes
-        reader = await self._link.open(method, request)
+        caught_up = False
 
-        def advance(event: pb.SandboxEvent) -> None:
+        def take(event: pb.SandboxEvent) -> pb.SandboxEvent | None:
+            nonlocal caught_up
             request.cursor, request.from_start = event.cursor, False
+            if event.kind == event.KIND_CAUGHT_UP:
+                # Each connection catches up, and the caller sees one stream.
+                if caught_up:
+                    return None
+                caught_up = True
+            return event
 
-        async def events() -> AsyncGenerator[pb.SandboxEvent]:
-            caught_up = False
-            async with aclosing(self._link.follow(method, request, advance, reader)) as followed:
-                async for event in followed:
-                    # Each connection catches up, and the caller sees one stream.
-                    if event.kind != event.KIND_CAUGHT_UP or not caught_up:
-                        yield event
-                    caught_up |= event.kind == event.KIND_CAUGHT_UP
-
-        return AsyncWatch(events(), reader.cancel)
+        method = self._rpc.sandboxes.WatchSandboxes
+        return await resuming(self._link, method, request, take, greets=True)
 
 
 async def _check_bound(made: AsyncForks, policy: str) -> None:

@@ -66,7 +66,15 @@ class AsyncReplies(Generic[R]):
         self._replies = aiter(call)
 
     async def read(self) -> R | None:
-        return await anext(self._replies, None)
+        try:
+            return await anext(self._replies, None)
+        except asyncio.CancelledError:
+            # gRPC raises this in a reader whose call another task has cancelled, too.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise aio.AioRpcError(
+                grpc.StatusCode.CANCELLED, aio.Metadata(), aio.Metadata(), "the call was cancelled"
+            ) from None
 
     def cancel(self) -> None:
         self._call.cancel()

@@ -41,6 +41,9 @@ class AsyncWorkspace(Generic[Info]):
     def __init__(self, berth: AsyncBerth, info: Info) -> None:
         self.berth = berth
         self.info = info
+        # A name from the caller goes to the server as it is, so that a wrong one is refused.
+        self.name = info.name if "/" in info.name and not info.uid else f"{self._kind}/{self.id}"
+        """Its id with its collection, such as `sandboxes/work`."""
         self._link = berth._link
 
     def __repr__(self) -> str:
@@ -49,11 +52,6 @@ class AsyncWorkspace(Generic[Info]):
     @property
     def id(self) -> str:
         return id_of(self.info.name)
-
-    @property
-    def name(self) -> str:
-        """Its id with its collection, such as `sandboxes/work`."""
-        return f"{self._kind}/{self.id}"
 
     @property
     def uid(self) -> str:

@@ -1,10 +1,11 @@
 # Generated from _async/access.py by `make generate`. Do not edit.
 """Who may reach a tenant's things, and the record of it: keys, previews and the audit log."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 
 from berth._sync.collection import Collection
+from berth._sync.watch import Watch, resuming
 from berth._sync.workspace import Named, name_of
 from berth._wire import Labels, Seconds, duration, or_fresh, timestamp
 from berth.proto.policy.v1 import audit_pb2, key_pb2, preview_pb2
@@ -84,11 +85,12 @@ class Audit(Collection):
 
     def watch(
         self, sandbox: Named | None = None, *, cursor: str = ""
-    ) -> Generator[audit_pb2.AuditEvent]:
+    ) -> Watch[audit_pb2.AuditEvent]:
         """What `list` gives, or what follows `cursor`, and then new events."""
         request = audit_pb2.WatchAuditEventsRequest(sandbox=name_of(sandbox), cursor=cursor)
 
-        def advance(event: audit_pb2.AuditEvent) -> None:
+        def take(event: audit_pb2.AuditEvent) -> audit_pb2.AuditEvent:
             request.cursor = event.cursor
+            return event
 
-        return self._link.follow(self._rpc.audit.WatchAuditEvents, request, advance)
+        return resuming(self._link, self._rpc.audit.WatchAuditEvents, request, take)

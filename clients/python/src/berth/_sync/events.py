@@ -1,9 +1,10 @@
 # Generated from _async/events.py by `make generate`. Do not edit.
 """The log of a volume."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 from berth._sync.link import Link
+from berth._sync.watch import Watch, resuming
 from berth.proto.volume.v1 import event_pb2 as pb
 
 
@@ -19,14 +20,15 @@ class Events:
         request = pb.ListEventsRequest(volume=self._volume, last=last or 0)
         return self._link.pages(self._link.rpc.events.ListEvents, request, lambda page: page.events)
 
-    def watch(self, *, last: int | None = None, after: int = 0) -> Generator[pb.Event]:
+    def watch(self, *, last: int | None = None, after: int = 0) -> Watch[pb.Event]:
         """What `list` gives, or what follows the sequence number `after`, and then new events."""
         request = pb.WatchEventsRequest(volume=self._volume, last=last or 0, after=after)
 
-        def advance(event: pb.Event) -> None:
+        def take(event: pb.Event) -> pb.Event:
             request.after = event.sequence
+            return event
 
-        return self._link.follow(self._link.rpc.events.WatchEvents, request, advance)
+        return resuming(self._link, self._link.rpc.events.WatchEvents, request, take)
 
     def note(self, text: str) -> pb.Event:
         request = pb.AddNoteRequest(volume=self._volume, text=text)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Self
 
 from berth._results import ExecResult, Exit, Output, exit_of
 from berth._sync.link import STEADY, Link
+from berth._sync.reader import Reader
 from berth._sync.runtime import Work
-from berth._sync.streams import Reader
 from berth.errors import (
     BerthError,
     Internal,
@@ -94,6 +94,8 @@ class Execution:
                     return event
                 raise Unavailable("the events ended before the process did")
             except BerthError as error:
+                if self._closed:
+                    break
                 if time.monotonic() - self._attached > STEADY:
                     self._patience.reset()
                 self._link.pause(self._patience, error)
@@ -103,6 +105,7 @@ class Execution:
                 )
                 self._reader = self._link.open(self._link.rpc.processes.AttachProcess, request)
                 self._attached = time.monotonic()
+        self._reader.cancel()
         raise ValueError("this execution is closed: attach to its process again")
 
     def _unseen(self, output: pb.Output) -> Output | None:

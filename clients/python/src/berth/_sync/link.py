@@ -19,12 +19,12 @@ from berth._settings import Settings
 from berth._status import translate
 from berth._sync import transport
 from berth._sync.cleanup import Cleanup
+from berth._sync.reader import Reader
 from berth._sync.runtime import Pending, sleep
-from berth._sync.streams import Reader
 from berth._sync.stubs import Stubs
 from berth._sync.transport import Download, Replies, Unary
 from berth._wire import Seconds, identified, seconds
-from berth.errors import BerthError, DeadlineExceeded, Unavailable
+from berth.errors import BerthError, DeadlineExceeded
 
 PAGE_SIZE = 1000
 STEADY = 1.0
@@ -210,29 +210,3 @@ class Link:
                 reader.cancel()
 
         self.retry(attempt)
-
-    def follow(
-        self,
-        method: "Download[Q, R]",
-        request: Q,
-        advance: Callable[[R], None],
-        reader: Reader[R] | None = None,
-    ) -> Generator[R]:
-        """A stream with no end. `advance` makes `request` begin after a reply."""
-        patience = self.patience()
-        while True:
-            reader = reader or self.reader(method, request)
-            began = time.monotonic()
-            try:
-                while (reply := reader.read()) is not None:
-                    advance(reply)
-                    patience.reset()
-                    yield reply
-                raise Unavailable("the events ended")
-            except BerthError as error:
-                if time.monotonic() - began > STEADY:
-                    patience.reset()
-                self.pause(patience, error)
-            finally:
-                reader.cancel()
-            reader = None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from berth._sync.collection import Collection
 from berth._sync.sandbox import Sandbox
 from berth._sync.workspace import Named, resolve
-from berth._wire import Labels, or_fresh
+from berth._wire import Labels, id_of, or_fresh
 from berth.proto.scheduler.v1 import sandbox_pb2
 from berth.proto.snapshot.v1 import manifest_pb2 as pb
 
@@ -51,7 +51,7 @@ class Manifests(Collection):
         )
 
         def handle(reply: pb.ReplayManifestResponse) -> Sandbox:
-            info = sandbox_pb2.Sandbox(name=reply.sandbox)
+            info = sandbox_pb2.Sandbox(name=id_of(reply.sandbox))
             sandbox = Sandbox(self._berth, info, made_volume=True)
             sandbox.review = reply.review if reply.HasField("review") else None
             return sandbox

@@ -12,13 +12,13 @@ from typing import Self
 
 from berth import _local, _tar
 from berth._path import Glob, PurePath
-from berth._results import FileEvent, FileInfo, file_info_of
+from berth._results import FileEvent, FileInfo, file_event_of, file_info_of
 from berth._sync import transfer
 from berth._sync.link import Link
 from berth._sync.runtime import offload_whole
-from berth._sync.streams import Watch
 from berth._sync.transfer import Content, Progress, Source
-from berth._wire import LocalPath, Word, byte_limit, decode, encode, word
+from berth._sync.watch import Watch
+from berth._wire import LocalPath, Word, byte_limit, encode
 from berth.errors import FileError, FileExists, FileNotFound, IsADirectory, NotADirectory
 from berth.proto.file.v1 import file_pb2 as pb
 
@@ -214,13 +214,7 @@ class Path(PurePath):
             sandbox=self._sandbox, path=encode(self), recursive=recursive
         )
         reader = self._link.open(self._link.rpc.files.WatchFiles, request)
-
-        def events() -> Generator[FileEvent]:
-            while (event := reader.read()) is not None:
-                if event.kind != event.KIND_WATCHING:
-                    yield FileEvent(word(event.Kind, event.kind), decode(event.path))
-
-        return Watch(events(), reader.cancel)
+        return Watch(self._link, reader, file_event_of)
 
     def _refusal(self, kind: type[FileError], code: int) -> FileError:
         return kind(f"{self}: {os.strerror(code)}", {"errno": str(code)})

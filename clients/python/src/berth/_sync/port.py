@@ -4,9 +4,10 @@
 from typing import Self
 
 from berth._sync.link import Link
-from berth._sync.streams import Reader
+from berth._sync.reader import Reader
 from berth._sync.transport import Duplex
 from berth._wire import split
+from berth.errors import Unavailable
 from berth.proto.port.v1.port_pb2 import ConnectPortRequest, ConnectPortResponse
 
 
@@ -49,7 +50,12 @@ class Connection:
     def receive(self) -> bytes:
         """The next bytes, or none once the port has sent its last."""
         while not self._finished:
-            reply = self._reader.read()
+            try:
+                reply = self._reader.read()
+            except Unavailable:
+                if self._closed:
+                    break
+                raise
             self._finished = reply is None or reply.finish
             if reply and reply.data:
                 return reply.data

@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, ParamSpec, TypeAlias, TypeVar
 
+from berth import _local
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -40,9 +42,7 @@ offload_whole = offload
 
 
 def iterate(chunks: Chunks) -> Generator[bytes]:
-    # Not `yield from`, which would close a file that is the caller's.
-    for chunk in chunks:  # noqa: UP028
-        yield chunk
+    yield from _local.read(chunks)
 
 
 class Shelter:

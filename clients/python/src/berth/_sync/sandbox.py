@@ -21,7 +21,7 @@ from berth._sync.transfer import Content
 from berth._sync.volumes import Volume
 from berth._sync.workflow import Workflow
 from berth._sync.workspace import LiveWorkspace, Named, name_of
-from berth._wire import Seconds, Word, duration, invalid, mask, number, word
+from berth._wire import Seconds, Word, duration, id_of, invalid, mask, number, word
 from berth.errors import NotFound
 from berth.proto.policy.v1.effect_pb2 import EditOptions, EditReview
 from berth.proto.process.v1.process_pb2 import ExecRequest, StartProcessRequest
@@ -64,7 +64,7 @@ class Sandbox(LiveWorkspace[pb.Sandbox]):
     def volume(self) -> Volume:
         if not self.info.volume:
             raise invalid("volume", "this handle does not know it: call refresh() first")
-        return self.berth.volumes.named(self.info.volume)
+        return self.berth.volumes.named(id_of(self.info.volume))
 
     @property
     def workspace(self) -> Path:

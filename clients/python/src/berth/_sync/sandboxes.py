@@ -1,13 +1,12 @@
 # Generated from _async/sandboxes.py by `make generate`. Do not edit.
 """Making and finding sandboxes."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
 
 from berth._options import ForkOptions, refuse_unknown
 from berth._sync.collection import Collection
 from berth._sync.sandbox import Forks, Sandbox
-from berth._sync.streams import Watch
+from berth._sync.watch import Watch, resuming
 from berth._sync.workspace import Named, name_of
 from berth._wire import Labels, RuntimeName, Seconds, duration, invalid, number, or_fresh
 from berth.errors import NotConfigured
@@ -134,22 +133,20 @@ class Sandboxes(Collection):
         KIND_CAUGHT_UP parts the past from the present.
         """
         request = pb.WatchSandboxesRequest(cursor=cursor, from_start=from_start)
-        method = self._rpc.sandboxes.WatchSandboxes
-        reader = self._link.open(method, request)
+        caught_up = False
 
-        def advance(event: pb.SandboxEvent) -> None:
+        def take(event: pb.SandboxEvent) -> pb.SandboxEvent | None:
+            nonlocal caught_up
             request.cursor, request.from_start = event.cursor, False
+            if event.kind == event.KIND_CAUGHT_UP:
+                # Each connection catches up, and the caller sees one stream.
+                if caught_up:
+                    return None
+                caught_up = True
+            return event
 
-        def events() -> Generator[pb.SandboxEvent]:
-            caught_up = False
-            with closing(self._link.follow(method, request, advance, reader)) as followed:
-                for event in followed:
-                    # Each connection catches up, and the caller sees one stream.
-                    if event.kind != event.KIND_CAUGHT_UP or not caught_up:
-                        yield event
-                    caught_up |= event.kind == event.KIND_CAUGHT_UP
-
-        return Watch(events(), reader.cancel)
+        method = self._rpc.sandboxes.WatchSandboxes
+        return resuming(self._link, method, request, take, greets=True)
 
 
 def _check_bound(made: Forks, policy: str) -> None:

@@ -51,10 +51,9 @@ class Source:
     def of(cls, content: Content) -> Self:
         if isinstance(content, bytes | bytearray | memoryview):
             return cls(partial(_in_memory, content), repeatable=True)
-        if isinstance(content, str | io.TextIOBase):
-            raise TypeError("expected bytes, not text: encode it, or open the file with 'rb'")
-        chunks = _local.read(content) if isinstance(content, io.IOBase) else content
-        return cls(lambda: _in_chunks(chunks), repeatable=False)
+        if isinstance(content, str):
+            raise TypeError(_local.NOT_TEXT)
+        return cls(partial(_in_chunks, content), repeatable=False)
 
     @classmethod
     def file(cls, path: Path) -> Self:

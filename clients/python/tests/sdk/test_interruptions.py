@@ -1,0 +1,189 @@
+"""Cancellation and Ctrl-C leave nothing behind. The relay holds a reply, so that each comes at the
+worst moment: when the server has done the work and the client has not heard."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+
+import pytest
+
+from harness import IMAGE, async_eventually, eventually
+
+CALLS = {
+    "create": "berth.sandboxes.create(name, image='busybox')",
+    "fork": "box.fork(name, count=2)",
+    "snapshot": "box.snapshot(name)",
+    "volume": "berth.volumes.create(name)",
+    "exec": "box.exec(['sleep', '1000'], labels={'test': name})",
+    "spawn": "box.spawn(['sleep', '1000'], labels={'test': name})",
+}
+
+
+@pytest.fixture
+def left(client, shared, name):
+    """Lists what a test has made that is still there, or still runs."""
+
+    def left():
+        things = [*client.sandboxes.list(), *client.volumes.list(), *client.snapshots.list()]
+        processes = shared.processes.list(labels={"test": name})
+        return [it for it in things if name in it.id] + [it for it in processes if not it.poll()]
+
+    return left
+
+
+@pytest.fixture
+def program(tenant, shared, name):
+    """Runs a script that has `box_id` and `name`, and checks that a KeyboardInterrupt ends it."""
+
+    @contextmanager
+    def program(script, endpoint):
+        prelude = f"""
+            import asyncio, signal
+            from berth import AsyncBerth, Berth
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            box_id, name = {shared.id!r}, {name!r}
+        """
+        command = [sys.executable, "-c", textwrap.dedent(prelude) + textwrap.dedent(script)]
+        environment = tenant.environment | {"BERTH_ENDPOINT": endpoint}
+        with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as child:
+            try:
+                yield child
+                said = child.communicate(timeout=60)[1]
+            finally:
+                child.kill()
+        assert child.returncode == -signal.SIGINT, said
+
+    return program
+
+
+@pytest.mark.parametrize("call", CALLS)
+async def test_a_cancelled_call_is_undone(call, tenant, relay, shared, name, left):
+    async with tenant.async_client(relay.endpoint) as berth:
+        relay.hold()
+        scope = {"berth": berth, "box": berth.sandboxes.named(shared.id), "name": name}
+        task = asyncio.create_task(eval(CALLS[call], scope))
+        await async_eventually("it is done", lambda: relay.holding.is_set() and left())
+        task.cancel()
+        relay.release()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert left() == []
+
+
+@pytest.mark.parametrize(
+    "call",
+    [it if it in ("fork", "exec") else pytest.param(it, marks=pytest.mark.slow) for it in CALLS],
+)
+def test_a_call_that_ctrl_c_interrupts_is_undone(call, program, relay, left):
+    relay.hold()
+    script = f"berth = Berth(); box = berth.sandboxes.named(box_id); {CALLS[call]}"
+    with program(script, relay.endpoint) as child:
+        eventually("it is done", lambda: relay.holding.is_set() and left())
+        child.send_signal(signal.SIGINT)
+        eventually("it asks again", lambda: relay.calls > 1)
+        relay.release()
+    assert left() == []
+
+
+async def test_a_fork_that_is_cancelled_while_it_is_made_is_undone(tenant, shared, name, left):
+    async with tenant.async_client() as berth:
+        with shared.berth.sandboxes.watch() as events:
+            task = asyncio.create_task(berth.sandboxes.named(shared.id).fork(name, count=3))
+            await asyncio.to_thread(next, (event for event in events if name in event.sandbox))
+        # Cancelled again and again, as under anyio, it leaves the rest to the client's closing.
+        while task.cancel():
+            await asyncio.sleep(0)
+    assert task.cancelled()
+    assert left() == []
+
+
+async def test_a_cancelled_create_never_deletes_what_had_its_name(tenant, relay, shared):
+    async with tenant.async_client(relay.endpoint) as berth:
+        relay.hold()
+        task = asyncio.create_task(berth.sandboxes.create(shared.id, image=IMAGE))
+        await async_eventually("it is refused", relay.holding.is_set)
+        task.cancel()
+        relay.release()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+    assert shared.refresh().state == "running"
+
+
+async def test_a_timeout_kills_the_whole_tree_and_leaves_no_task(async_client, shared, name):
+    box, before = async_client.sandboxes.named(shared.id), asyncio.all_tasks()
+
+    script = f"setsid tail -F {name} & cat"
+
+    async def silent():
+        await asyncio.Event().wait()
+        yield b""
+
+    def found():
+        return f"\0-F\0{name}\0" in shared.exec("cat /proc/*/cmdline").text
+
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(None) as limit, asyncio.TaskGroup() as group:
+            group.create_task(box.exec(script, input=silent()))
+            await async_eventually("it runs", found)
+            limit.reschedule(0)
+    assert not found()
+    assert asyncio.all_tasks() == before
+
+
+WITH_BLOCKS = {
+    "sync": """
+        with Berth() as berth, berth.sandboxes.create(name, image='busybox') as box:
+            with box.fork(name, count=2):
+                berth.sandboxes.named(box_id).exec('sleep 1000', labels={'test': name})
+    """,
+    "async": """
+        async def main():
+            async with AsyncBerth() as berth:
+                box = await berth.sandboxes.create(name, image='busybox')
+                async with box, await box.fork(name, count=2):
+                    await berth.sandboxes.named(box_id).exec('sleep 1000', labels={'test': name})
+        asyncio.run(main())
+    """,
+    "threads": """
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor() as pool, Berth() as berth:
+            box = berth.sandboxes.named(box_id)
+            pool.submit(box.exec, 'sleep 1000', labels={'test': name}).result()
+    """,
+}
+
+
+@pytest.mark.parametrize("form", WITH_BLOCKS)
+def test_ctrl_c_unwinds_a_program(form, program, tenant, shared, name, left):
+    with program(WITH_BLOCKS[form], tenant.endpoint) as child:
+        eventually("it runs", lambda: list(shared.processes.list(labels={"test": name})))
+        child.send_signal(signal.SIGINT)
+    assert left() == []
+
+
+async def test_a_cancelled_copy_leaves_both_sides_as_they_were(
+    async_client, shared, name, tmp_path
+):
+    file = async_client.sandboxes.named(shared.id).path(name, "file")
+    await file.write_bytes(bytes(8 << 20))
+    (tmp_path / "local").write_bytes(b"x" * (32 << 20))
+    for copy in file.upload, file.download:
+        task = asyncio.create_task(copy(tmp_path / "local", progress=lambda _: task.cancel()))  # noqa: B023
+        with pytest.raises(asyncio.CancelledError):
+            await task
+    assert (await file.stat()).size == 8 << 20
+    assert [(it.name, it.stat().st_size) for it in tmp_path.iterdir()] == [("local", 32 << 20)]
+
+
+def test_closing_a_client_kills_what_it_follows_and_not_what_it_spawned(berth, box, shared, name):
+    spawned = box.spawn(["sleep", "1000"])
+    followed = box.stream(["sleep", "1000"]).process
+    berth.close()
+    with shared.processes.get(spawned.id) as process:
+        assert process.poll() is None
+    assert shared.processes.get(followed.id).poll().cause == "killed"
+    with pytest.raises(RuntimeError, match="closed"):
+        box.exec("true")
