@@ -14,12 +14,14 @@ from berth._wire import CHUNK_BYTES
 
 STAGING = ".berth-"
 NOT_TEXT = "expected bytes, not text: encode it, or open the file with 'rb'"
+# With larger pieces, the allocator maps fresh pages for each of the copies that gRPC makes.
+_UPLOAD_BYTES = 256 << 10
 
 
-def read(source: Iterable[bytes]) -> Iterator[bytes]:
+def read(source: Iterable[bytes], size: int = CHUNK_BYTES) -> Iterator[bytes]:
     """A file's bytes as they come, and not its lines, which may be of any length. It stays open."""
     some = getattr(source, "read1", None) or getattr(source, "read", None)
-    for chunk in iter(partial(some, CHUNK_BYTES), b"") if some else source:
+    for chunk in iter(partial(some, size), b"") if some else source:
         if isinstance(chunk, str):
             raise TypeError(NOT_TEXT)
         yield chunk
@@ -27,7 +29,7 @@ def read(source: Iterable[bytes]) -> Iterator[bytes]:
 
 def read_file(path: Path) -> Iterator[bytes]:
     with path.open("rb", buffering=0) as file:
-        yield from read(file)
+        yield from read(file, _UPLOAD_BYTES)
 
 
 def empty(file: IO[bytes]) -> None:

@@ -117,6 +117,7 @@ def test_a_terminal_has_a_size(box):
         assert execution.result().text.split() == ["50", "132"]
 
 
+@pytest.mark.slow
 def test_a_reader_that_stops_holds_up_no_other_call(box):
     with box.stream(["yes"]) as stuck:
         process = stuck.process

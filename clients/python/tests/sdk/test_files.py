@@ -153,7 +153,7 @@ def test_an_upload_whose_source_fails_leaves_the_old_content(here):
 
 
 def test_a_refusal_in_the_middle_of_an_upload_keeps_its_reason(here):
-    for _ in range(20):
+    for _ in range(30):
         with pytest.raises(IsADirectoryError):
             here.write_bytes(repeat(bytes(1 << 20)))
 

@@ -75,7 +75,7 @@ async def test_a_cancelled_call_is_undone(call, tenant, relay, shared, name, lef
 
 @pytest.mark.parametrize(
     "call",
-    [it if it in ("fork", "exec") else pytest.param(it, marks=pytest.mark.slow) for it in CALLS],
+    [it if it == "exec" else pytest.param(it, marks=pytest.mark.slow) for it in CALLS],
 )
 def test_a_call_that_ctrl_c_interrupts_is_undone(call, program, relay, left):
     relay.hold()
@@ -149,9 +149,10 @@ WITH_BLOCKS = {
     """,
     "threads": """
         from concurrent.futures import ThreadPoolExecutor
-        with ThreadPoolExecutor() as pool, Berth() as berth:
+        with ThreadPoolExecutor(2) as pool, Berth() as berth:
             box = berth.sandboxes.named(box_id)
-            pool.submit(box.exec, 'sleep 1000', labels={'test': name}).result()
+            runs = [pool.submit(box.exec, 'sleep 1000', labels={'test': name}) for _ in range(50)]
+            runs[0].result()
     """,
 }
 
@@ -176,6 +177,26 @@ async def test_a_cancelled_copy_leaves_both_sides_as_they_were(
             await task
     assert (await file.stat()).size == 8 << 20
     assert [(it.name, it.stat().st_size) for it in tmp_path.iterdir()] == [("local", 32 << 20)]
+
+
+async def test_closing_a_client_ends_the_blocks_of_tasks_that_run_on(tenant, name, left):
+    inside = asyncio.Event()
+
+    async def attempt():
+        async with (
+            await berth.volumes.create(name) as volume,
+            await berth.sandboxes.create(name, image=IMAGE, volume=volume),
+        ):
+            inside.set()
+            await asyncio.Event().wait()
+
+    async with tenant.async_client() as berth:
+        task = asyncio.create_task(attempt())
+        await inside.wait()
+    assert left() == []
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
 
 
 def test_closing_a_client_kills_what_it_follows_and_not_what_it_spawned(berth, box, shared, name):

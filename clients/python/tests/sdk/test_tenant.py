@@ -141,6 +141,7 @@ async def test_a_watch_goes_on_after_a_timeout(async_client):
             assert (await anext(watch)).text == "second"
 
 
+@pytest.mark.slow
 def test_a_session_is_linted_recorded_and_replayed(berth, name):
     with berth.sandboxes.create(image=IMAGE) as sandbox:
         (sandbox.workspace / "PROGRESS.md").write_text("Next: the parser.\n")

@@ -1,10 +1,12 @@
-"""Undoing work that its caller will never hear of.
+"""Undoing work that its caller will never hear of, or is done with.
 
-An undo is owed from before its request is sent until the caller has the result. It runs at most
-once: when the caller is interrupted, or else when the client is closed.
+An undo is owed from before its request is sent until the caller has the result, or for the length
+of a `with` block. It runs at most once: when the caller is interrupted or leaves the block, or else
+when the client is closed, since another thread or task could not run it afterwards.
 """
 
 import logging
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -13,40 +15,58 @@ from berth._async.runtime import Shelter, Work, together
 from berth.errors import BerthError, DeadlineExceeded, RateLimited, Unavailable
 
 _log = logging.getLogger("berth")
+CLOSED = "this Berth client is closed"
 
 
 class AsyncCleanup:
     def __init__(self) -> None:
-        self.shelter = Shelter()
-        self._owed: dict[Work, bool] = {}
+        self._shelter = Shelter()
+        self._lock = threading.Lock()
+        self._owed: dict[Work, int] = {}
+        self._closing = False
 
-    def owe(self, undo: Work) -> None:
-        self._owed[undo] = True
+    def owe(self, undo: Work, *, stage: int = 0) -> None:
+        """A closing client runs the undos of one stage together, and the lowest stage first."""
+        with self._lock:
+            self._owed[undo] = stage
 
-    def forgive(self, undo: Work) -> None:
-        self._owed.pop(undo, False)
+    def forgive(self, undo: Work) -> bool:
+        """Returns whether it was still owed."""
+        with self._lock:
+            return self._owed.pop(undo, None) is not None
 
-    async def settle(self, undo: Work) -> None:
-        if self._owed.pop(undo, False):
-            await self.shelter.run(partial(_quietly, undo))
+    async def settle(self, undo: Work, *, quietly: bool = True) -> None:
+        async def if_owed() -> None:
+            if self.forgive(undo):
+                await (_quietly(undo) if quietly else undo())
 
-    async def settle_all(self) -> None:
-        if self._owed:
-            await together([partial(self.settle, undo) for undo in self._owed.copy()])
-        await self.shelter.join()
+        if undo in self._owed:
+            await self._shelter.run(if_owed)
+
+    async def close(self) -> None:
+        with self._lock:
+            self._closing = True
+        while owed := self._owed.copy():
+            first = min(owed.values())
+            await together([partial(self.settle, undo) for undo in owed if owed[undo] == first])
+            await self._shelter.join()
+        await self._shelter.join()
 
     @asynccontextmanager
     async def if_interrupted(self, undo: Work) -> AsyncIterator[None]:
-        self.owe(undo)
+        with self._lock:
+            if self._closing:
+                raise RuntimeError(CLOSED)
+            self._owed[undo] = 0
         try:
             yield
         except BerthError:
+            self.forgive(undo)
             raise
         except BaseException:
             await self.settle(undo)
             raise
-        finally:
-            self.forgive(undo)
+        self.forgive(undo)
 
 
 async def _quietly(undo: Work) -> None:

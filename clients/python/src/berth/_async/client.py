@@ -90,7 +90,7 @@ class AsyncBerth:
         return await self._link.call(self._link.rpc.usage.ReadMeters, usage_pb2.ReadMetersRequest())
 
     async def aclose(self) -> None:
-        """Kills the commands that `exec` and `stream` still follow, and disconnects."""
+        """Cleans up after calls and `with` blocks that are still open, and disconnects."""
         await self._link.close()
 
     async def __aenter__(self) -> Self:

@@ -14,7 +14,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 
 from berth._async import transport
-from berth._async.cleanup import AsyncCleanup
+from berth._async.cleanup import CLOSED, AsyncCleanup
 from berth._async.reader import AsyncReader
 from berth._async.runtime import Pending, sleep
 from berth._async.stubs import AsyncStubs
@@ -79,7 +79,7 @@ class AsyncLink:
 
     async def close(self) -> None:
         try:
-            await self.cleanup.settle_all()
+            await self.cleanup.close()
         finally:
             with self._connecting:
                 self._closed = True
@@ -90,7 +90,7 @@ class AsyncLink:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise RuntimeError("this Berth client is closed")
+            raise RuntimeError(CLOSED)
 
     @contextmanager
     def translating(self) -> Iterator[None]:

@@ -6,12 +6,12 @@ that it has, so a broken connection neither loses nor repeats one.
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from typing import Self
 
 from berth._async import transport
 from berth._async.execution import AsyncExecution, started
 from berth._async.link import AsyncLink
 from berth._async.runtime import Lock
+from berth._async.scoped import AsyncScoped
 from berth._async.transfer import AsyncSource, Content
 from berth._results import Exit, exit_of
 from berth._wire import Labels, decode
@@ -19,7 +19,7 @@ from berth.errors import NotFound, ProcessNotFound, SandboxNotRunning
 from berth.proto.process.v1 import process_pb2 as pb
 
 
-class AsyncProcess:
+class AsyncProcess(AsyncScoped):
     """A command that was started. `with` kills it at the end of the block."""
 
     def __init__(self, link: AsyncLink, sandbox: str, info: pb.Process) -> None:
@@ -115,12 +115,9 @@ class AsyncProcess:
         request = pb.DeleteProcessRequest(sandbox=self._sandbox, process_id=self.id)
         await self._link.call(self._link.rpc.processes.DeleteProcess, request)
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def _discard(self) -> None:
         with suppress(NotFound, ProcessNotFound, SandboxNotRunning):
-            await self._link.cleanup.shelter.run(self.kill)
+            await self.kill()
 
 
 class AsyncProcesses:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Literal, Self, Unpack, cast, overload
@@ -13,6 +14,7 @@ from berth._async.path import AsyncPath
 from berth._async.port import AsyncConnection
 from berth._async.process import AsyncProcess, AsyncProcesses
 from berth._async.runtime import together
+from berth._async.scoped import AsyncScoped
 from berth._async.sessions import AsyncSessions
 from berth._async.transfer import Content
 from berth._async.volumes import AsyncVolume
@@ -35,7 +37,7 @@ SandboxState = Literal[
 ]  # fmt: skip
 
 
-class AsyncSandbox(AsyncLiveWorkspace[pb.Sandbox]):
+class AsyncSandbox(AsyncLiveWorkspace[pb.Sandbox], AsyncScoped):
     """An image running in isolation, with a volume at /workspace.
 
     `with` deletes it at the end of the block, and its volume too if the call that gave this handle
@@ -213,23 +215,12 @@ class AsyncSandbox(AsyncLiveWorkspace[pb.Sandbox]):
         with suppress(NotFound):
             await self.delete(with_volume=self._made_volume)
 
-    async def __aenter__(self) -> Self:
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._link.cleanup.shelter.run(self._discard)
-
-
-class AsyncForks(tuple[AsyncSandbox, ...]):
+class AsyncForks(tuple[AsyncSandbox, ...], AsyncScoped):
     """The children of one fork. `with` deletes them and their volumes at the end of the block."""
 
-    __slots__ = ()
+    def __init__(self, _: Iterable[AsyncSandbox]) -> None:
+        self._link = self[0]._link
 
     async def _discard(self) -> None:
         await together([child._discard for child in self])
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self[0]._link.cleanup.shelter.run(self._discard)

@@ -1,15 +1,15 @@
 """Sessions: one stretch of work, from reading the handoff to writing the next."""
 
 from contextlib import suppress
-from typing import Self
 
 from berth._async.link import AsyncLink
+from berth._async.scoped import AsyncScoped
 from berth.errors import NoSession, NotFound
 from berth.proto.policy.v1.policy_pb2 import Scope
 from berth.proto.volume.v1 import session_pb2 as pb
 
 
-class AsyncSession:
+class AsyncSession(AsyncScoped):
     """One session, whose calls are refused once another has taken over. `with` ends it."""
 
     def __init__(
@@ -49,12 +49,9 @@ class AsyncSession:
         self.info = reply.session
         return reply
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def _discard(self) -> None:
         with suppress(NoSession, NotFound):
-            await self._link.cleanup.shelter.run(self.end)
+            await self.end()
 
 
 class AsyncSessions:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self, Unpack, overload
 
 from berth._async import transfer
 from berth._async.collection import AsyncCollection
+from berth._async.scoped import AsyncScoped
 from berth._async.workspace import AsyncWorkspace, Named, resolve
 from berth._options import ForkOptions
 from berth._results import FileInfo, file_info_of
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from berth._async.sandbox import AsyncForks, AsyncSandbox
 
 
-class AsyncSnapshot(AsyncWorkspace[pb.Snapshot]):
+class AsyncSnapshot(AsyncWorkspace[pb.Snapshot], AsyncScoped):
     """An unchanging capture of one instant. `with` deletes it at the end of the block.
 
     Its files are read from the object store, once it is durable, at the paths where its sandbox saw
@@ -98,12 +99,9 @@ class AsyncSnapshot(AsyncWorkspace[pb.Snapshot]):
     async def delete(self) -> None:
         await self.berth.snapshots.delete(self.name)
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def _discard(self) -> None:
         with suppress(NotFound):
-            await self._link.cleanup.shelter.run(self.delete)
+            await self.delete()
 
 
 class AsyncSnapshots(AsyncCollection):

@@ -51,10 +51,11 @@ async def upload(method: "Upload[Q, R]", requests: AsyncIterator[Q], metadata: M
 
     # gRPC's own writer would be left waiting on a silent source after an early refusal.
     writer = asyncio.create_task(write())
+    # A write that fails after the refusal has come would replace its status with INTERNAL.
+    call.add_done_callback(lambda _: writer.cancel())
     try:
         return await call
     finally:
-        writer.cancel()
         call.cancel()
 
 

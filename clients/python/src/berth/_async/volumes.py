@@ -7,16 +7,19 @@ from typing import Self
 from berth._async import transfer
 from berth._async.collection import AsyncCollection
 from berth._async.events import AsyncEvents
+from berth._async.scoped import AsyncScoped
 from berth._async.workspace import AsyncLiveWorkspace, Named, resolve
 from berth._wire import Labels, LocalPath, Seconds, mask, or_fresh
 from berth.errors import NotFound
 from berth.proto.volume.v1 import volume_pb2 as pb
 
 
-class AsyncVolume(AsyncLiveWorkspace[pb.Volume]):
+class AsyncVolume(AsyncLiveWorkspace[pb.Volume], AsyncScoped):
     """A directory that outlives sandboxes. `with` deletes it at the end of the block."""
 
     _kind = "volumes"
+    # After the sandbox that has it.
+    _stage = 1
 
     @property
     def events(self) -> AsyncEvents:
@@ -65,12 +68,9 @@ class AsyncVolume(AsyncLiveWorkspace[pb.Volume]):
     async def delete(self) -> None:
         await self.berth.volumes.delete(self.name)
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def _discard(self) -> None:
         with suppress(NotFound):
-            await self._link.cleanup.shelter.run(self.delete)
+            await self.delete()
 
 
 class AsyncVolumes(AsyncCollection):

@@ -1,11 +1,13 @@
 # Generated from _async/cleanup.py by `make generate`. Do not edit.
-"""Undoing work that its caller will never hear of.
+"""Undoing work that its caller will never hear of, or is done with.
 
-An undo is owed from before its request is sent until the caller has the result. It runs at most
-once: when the caller is interrupted, or else when the client is closed.
+An undo is owed from before its request is sent until the caller has the result, or for the length
+of a `with` block. It runs at most once: when the caller is interrupted or leaves the block, or else
+when the client is closed, since another thread or task could not run it afterwards.
 """
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,40 +16,58 @@ from berth._sync.runtime import Shelter, Work, together
 from berth.errors import BerthError, DeadlineExceeded, RateLimited, Unavailable
 
 _log = logging.getLogger("berth")
+CLOSED = "this Berth client is closed"
 
 
 class Cleanup:
     def __init__(self) -> None:
-        self.shelter = Shelter()
-        self._owed: dict[Work, bool] = {}
+        self._shelter = Shelter()
+        self._lock = threading.Lock()
+        self._owed: dict[Work, int] = {}
+        self._closing = False
 
-    def owe(self, undo: Work) -> None:
-        self._owed[undo] = True
+    def owe(self, undo: Work, *, stage: int = 0) -> None:
+        """A closing client runs the undos of one stage together, and the lowest stage first."""
+        with self._lock:
+            self._owed[undo] = stage
 
-    def forgive(self, undo: Work) -> None:
-        self._owed.pop(undo, False)
+    def forgive(self, undo: Work) -> bool:
+        """Returns whether it was still owed."""
+        with self._lock:
+            return self._owed.pop(undo, None) is not None
 
-    def settle(self, undo: Work) -> None:
-        if self._owed.pop(undo, False):
-            self.shelter.run(partial(_quietly, undo))
+    def settle(self, undo: Work, *, quietly: bool = True) -> None:
+        def if_owed() -> None:
+            if self.forgive(undo):
+                (_quietly(undo) if quietly else undo())
 
-    def settle_all(self) -> None:
-        if self._owed:
-            together([partial(self.settle, undo) for undo in self._owed.copy()])
-        self.shelter.join()
+        if undo in self._owed:
+            self._shelter.run(if_owed)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closing = True
+        while owed := self._owed.copy():
+            first = min(owed.values())
+            together([partial(self.settle, undo) for undo in owed if owed[undo] == first])
+            self._shelter.join()
+        self._shelter.join()
 
     @contextmanager
     def if_interrupted(self, undo: Work) -> Iterator[None]:
-        self.owe(undo)
+        with self._lock:
+            if self._closing:
+                raise RuntimeError(CLOSED)
+            self._owed[undo] = 0
         try:
             yield
         except BerthError:
+            self.forgive(undo)
             raise
         except BaseException:
             self.settle(undo)
             raise
-        finally:
-            self.forgive(undo)
+        self.forgive(undo)
 
 
 def _quietly(undo: Work) -> None:

@@ -91,7 +91,7 @@ class Berth:
         return self._link.call(self._link.rpc.usage.ReadMeters, usage_pb2.ReadMetersRequest())
 
     def close(self) -> None:
-        """Kills the commands that `exec` and `stream` still follow, and disconnects."""
+        """Cleans up after calls and `with` blocks that are still open, and disconnects."""
         self._link.close()
 
     def __enter__(self) -> Self:

@@ -18,7 +18,7 @@ from berth._patience import Contact, Patience
 from berth._settings import Settings
 from berth._status import translate
 from berth._sync import transport
-from berth._sync.cleanup import Cleanup
+from berth._sync.cleanup import CLOSED, Cleanup
 from berth._sync.reader import Reader
 from berth._sync.runtime import Pending, sleep
 from berth._sync.stubs import Stubs
@@ -80,7 +80,7 @@ class Link:
 
     def close(self) -> None:
         try:
-            self.cleanup.settle_all()
+            self.cleanup.close()
         finally:
             with self._connecting:
                 self._closed = True
@@ -91,7 +91,7 @@ class Link:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise RuntimeError("this Berth client is closed")
+            raise RuntimeError(CLOSED)
 
     @contextmanager
     def translating(self) -> Iterator[None]:

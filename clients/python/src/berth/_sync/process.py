@@ -7,20 +7,20 @@ that it has, so a broken connection neither loses nor repeats one.
 
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
-from typing import Self
 
 from berth._results import Exit, exit_of
 from berth._sync import transport
 from berth._sync.execution import Execution, started
 from berth._sync.link import Link
 from berth._sync.runtime import Lock
+from berth._sync.scoped import Scoped
 from berth._sync.transfer import Content, Source
 from berth._wire import Labels, decode
 from berth.errors import NotFound, ProcessNotFound, SandboxNotRunning
 from berth.proto.process.v1 import process_pb2 as pb
 
 
-class Process:
+class Process(Scoped):
     """A command that was started. `with` kills it at the end of the block."""
 
     def __init__(self, link: Link, sandbox: str, info: pb.Process) -> None:
@@ -116,12 +116,9 @@ class Process:
         request = pb.DeleteProcessRequest(sandbox=self._sandbox, process_id=self.id)
         self._link.call(self._link.rpc.processes.DeleteProcess, request)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def _discard(self) -> None:
         with suppress(NotFound, ProcessNotFound, SandboxNotRunning):
-            self._link.cleanup.shelter.run(self.kill)
+            self.kill()
 
 
 class Processes:

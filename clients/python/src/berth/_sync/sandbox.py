@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Literal, Self, Unpack, cast, overload
@@ -16,6 +17,7 @@ from berth._sync.path import Path
 from berth._sync.port import Connection
 from berth._sync.process import Process, Processes
 from berth._sync.runtime import together
+from berth._sync.scoped import Scoped
 from berth._sync.sessions import Sessions
 from berth._sync.transfer import Content
 from berth._sync.volumes import Volume
@@ -36,7 +38,7 @@ SandboxState = Literal[
 ]  # fmt: skip
 
 
-class Sandbox(LiveWorkspace[pb.Sandbox]):
+class Sandbox(LiveWorkspace[pb.Sandbox], Scoped):
     """An image running in isolation, with a volume at /workspace.
 
     `with` deletes it at the end of the block, and its volume too if the call that gave this handle
@@ -212,23 +214,12 @@ class Sandbox(LiveWorkspace[pb.Sandbox]):
         with suppress(NotFound):
             self.delete(with_volume=self._made_volume)
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self._link.cleanup.shelter.run(self._discard)
-
-
-class Forks(tuple[Sandbox, ...]):
+class Forks(tuple[Sandbox, ...], Scoped):
     """The children of one fork. `with` deletes them and their volumes at the end of the block."""
 
-    __slots__ = ()
+    def __init__(self, _: Iterable[Sandbox]) -> None:
+        self._link = self[0]._link
 
     def _discard(self) -> None:
         together([child._discard for child in self])
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self[0]._link.cleanup.shelter.run(self._discard)

@@ -2,15 +2,15 @@
 """Sessions: one stretch of work, from reading the handoff to writing the next."""
 
 from contextlib import suppress
-from typing import Self
 
 from berth._sync.link import Link
+from berth._sync.scoped import Scoped
 from berth.errors import NoSession, NotFound
 from berth.proto.policy.v1.policy_pb2 import Scope
 from berth.proto.volume.v1 import session_pb2 as pb
 
 
-class Session:
+class Session(Scoped):
     """One session, whose calls are refused once another has taken over. `with` ends it."""
 
     def __init__(
@@ -50,12 +50,9 @@ class Session:
         self.info = reply.session
         return reply
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def _discard(self) -> None:
         with suppress(NoSession, NotFound):
-            self._link.cleanup.shelter.run(self.end)
+            self.end()
 
 
 class Sessions:

@@ -11,6 +11,7 @@ from berth._options import ForkOptions
 from berth._results import FileInfo, file_info_of
 from berth._sync import transfer
 from berth._sync.collection import Collection
+from berth._sync.scoped import Scoped
 from berth._sync.workspace import Named, Workspace, resolve
 from berth._wire import Labels, LocalPath, Seconds, Word, byte_limit, encode, or_fresh
 from berth.errors import NotFound
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from berth._sync.sandbox import Forks, Sandbox
 
 
-class Snapshot(Workspace[pb.Snapshot]):
+class Snapshot(Workspace[pb.Snapshot], Scoped):
     """An unchanging capture of one instant. `with` deletes it at the end of the block.
 
     Its files are read from the object store, once it is durable, at the paths where its sandbox saw
@@ -97,12 +98,9 @@ class Snapshot(Workspace[pb.Snapshot]):
     def delete(self) -> None:
         self.berth.snapshots.delete(self.name)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def _discard(self) -> None:
         with suppress(NotFound):
-            self._link.cleanup.shelter.run(self.delete)
+            self.delete()
 
 
 class Snapshots(Collection):

@@ -8,16 +8,19 @@ from typing import Self
 from berth._sync import transfer
 from berth._sync.collection import Collection
 from berth._sync.events import Events
+from berth._sync.scoped import Scoped
 from berth._sync.workspace import LiveWorkspace, Named, resolve
 from berth._wire import Labels, LocalPath, Seconds, mask, or_fresh
 from berth.errors import NotFound
 from berth.proto.volume.v1 import volume_pb2 as pb
 
 
-class Volume(LiveWorkspace[pb.Volume]):
+class Volume(LiveWorkspace[pb.Volume], Scoped):
     """A directory that outlives sandboxes. `with` deletes it at the end of the block."""
 
     _kind = "volumes"
+    # After the sandbox that has it.
+    _stage = 1
 
     @property
     def events(self) -> Events:
@@ -66,12 +69,9 @@ class Volume(LiveWorkspace[pb.Volume]):
     def delete(self) -> None:
         self.berth.volumes.delete(self.name)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def _discard(self) -> None:
         with suppress(NotFound):
-            self._link.cleanup.shelter.run(self.delete)
+            self.delete()
 
 
 class Volumes(Collection):
