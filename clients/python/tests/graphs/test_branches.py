@@ -39,6 +39,7 @@ def test_each_branch_goes_on_in_its_own_sandbox(rig):
     assert len(rig.made("sandboxes")) == 2
 
 
+@pytest.mark.slow
 @on("sync-postgres")
 def test_branches_from_one_checkpoint_can_run_at_once(rig):
     def b(state):
@@ -73,6 +74,7 @@ def test_an_edit_of_the_latest_checkpoint_keeps_the_sandbox_and_its_processes(ri
     assert rig.resume(None, rig.update(rig.config, {"log": ["edit"]})) == ["edit", "alive"]
 
 
+@pytest.mark.slow
 @on("sync-postgres")
 def test_a_copy_of_a_checkpoint_has_that_checkpoints_files(rig):
     nodes = {"a": rig.node("touch a"), "b": rig.node("touch b"), "c": rig.node("touch c", "ls")}
@@ -96,6 +98,7 @@ def test_going_back_into_a_subgraph_gets_the_files_of_that_checkpoint(rig):
     assert files(rig.sandbox(first)) == ["a", "x", "y"]
 
 
+@pytest.mark.slow
 def test_a_thread_from_before_the_saver_was_wrapped_goes_on(rig):
     chain({"work": lambda _: {"log": ["old"]}}).compile(rig.inner).invoke({}, rig.config)
     rig.compile(chain({"work": rig.node("echo new")}))

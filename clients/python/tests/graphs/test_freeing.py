@@ -30,6 +30,7 @@ def test_another_app_has_its_own_threads(rig):
     assert files(rig.snapshot()) == files(rig.sandbox()) == ["a"]
 
 
+@pytest.mark.slow
 def test_a_saver_that_has_forgotten_a_thread_starts_afresh_and_still_frees_it(rig):
     forgetful = Rig(rig.client, InMemorySaver())
     forgetful.compile(chain({"work": forgetful.node("touch old")}))
@@ -38,7 +39,7 @@ def test_a_saver_that_has_forgotten_a_thread_starts_afresh_and_still_frees_it(ri
     assert rig.start() == []
 
 
-@on("sync-postgres", "async-postgres")
+@on("sync-postgres", slow=["async-postgres"])
 def test_pruning_frees_older_snapshots_and_other_branches(rig):
     rig.compile(chain({"a": rig.node("touch a", "ls"), "b": rig.node("touch b", "touch c")}))
     rig.start()
@@ -60,6 +61,7 @@ def test_pruning_spares_the_work_of_a_run_in_progress(rig):
     assert files(rig.snapshot()) == files(rig.sandbox()) == ["a", "b"]
 
 
+@pytest.mark.slow
 @on("sync-postgres")
 def test_a_prune_that_is_refused_frees_nothing(rig):
     rig.compile(chain({"a": rig.node("touch a"), "b": rig.node("touch b")}))
@@ -79,7 +81,7 @@ def test_a_copy_has_its_own_sandbox_and_keeps_the_snapshots_that_it_shares(rig):
 
     rig.call(rig.saver, "copy_thread", "copy", "copy of copy")
     early = rig.before("b").config["configurable"] | {"thread_id": "copy of copy"}
-    for thread_id in rig.thread_id, "copy":
+    for thread_id in rig.thread_id, "copy", "copy":
         rig.call(rig.saver, "delete_thread", thread_id)
     assert (len(rig.made("snapshots")), rig.made("sandboxes")) == (4, set())
     assert rig.resume(None, {"configurable": early}) == ["a"]
@@ -88,6 +90,7 @@ def test_a_copy_has_its_own_sandbox_and_keeps_the_snapshots_that_it_shares(rig):
     assert rig.made() == set()
 
 
+@pytest.mark.slow
 @on("sync-complete")
 def test_deleting_a_copy_spares_its_source(rig):
     rig.compile(chain({"a": rig.node("touch a")}))

@@ -72,6 +72,7 @@ def test_a_question_waits_for_its_neighbour_before_it_pauses(rig, monkeypatch):
     assert rig.resume(Command(resume="yes")) == ["yes", "running", "alive"]
 
 
+@pytest.mark.slow
 def test_a_question_in_a_subgraph_pauses_it_too_and_an_edit_keeps_the_processes(rig):
     inner = chain({"serve": rig.node(SERVE), "ask": ask, "check": rig.node(ALIVE)}).compile()
     rig.compile(chain({"inner": inner}))
@@ -99,6 +100,7 @@ def test_a_failure_after_the_answer_goes_back_to_the_question(rig):
     assert rig.resume(Command(resume="yes")) == ["draft"]
 
 
+@pytest.mark.slow
 def test_another_answer_to_an_old_question_is_a_branch(rig):
     def act(state):
         rig.saver.sandbox().path(state["log"][-1]).write_text("")

@@ -1,5 +1,6 @@
 """What a failure leaves, and what the next attempt finds."""
 
+import asyncio
 import operator
 import threading
 from typing import Annotated, TypedDict
@@ -13,7 +14,6 @@ from langgraph.types import RetryPolicy
 from berth.errors import CommandFailed
 from graphs.rig import DAMAGE, State, chain, files, idle, on, side_by_side
 
-slow = pytest.mark.slow
 RETRY = RetryPolicy(initial_interval=0, jitter=False, retry_on=CommandFailed)
 
 
@@ -23,11 +23,11 @@ RETRY = RetryPolicy(initial_interval=0, jitter=False, retry_on=CommandFailed)
         ("sync-postgres", "async"),
         ("async-postgres", "async"),
         ("sync-memory", "exit"),
-        ("async-memory", "sync"),
-        pytest.param("sync-postgres", "sync", marks=slow),
-        pytest.param("sync-postgres", "exit", marks=slow),
-        pytest.param("async-postgres", "sync", marks=slow),
-        pytest.param("async-postgres", "exit", marks=slow),
+        pytest.param("async-memory", "sync", marks=pytest.mark.slow),
+        pytest.param("sync-postgres", "sync", marks=pytest.mark.slow),
+        pytest.param("sync-postgres", "exit", marks=pytest.mark.slow),
+        pytest.param("async-postgres", "sync", marks=pytest.mark.slow),
+        pytest.param("async-postgres", "exit", marks=pytest.mark.slow),
     ],
     indirect=["rig"],
 )
@@ -68,6 +68,7 @@ def test_every_way_on_from_a_failure_undoes_it(rig, way):
     assert len(rig.made("sandboxes")) == 1
 
 
+@pytest.mark.slow
 def test_a_resume_undoes_the_damage_even_if_no_node_asks_again(rig):
     attempts = [rig.node(DAMAGE), idle]
     rig.compile(chain({"a": rig.node("touch a"), "b": lambda state: attempts.pop(0)(state)}))
@@ -111,7 +112,7 @@ def stored(rig, monkeypatch):
     return event
 
 
-@on("sync-memory", "async-postgres")
+@on("sync-memory", slow=["async-postgres"])
 def test_a_node_that_ended_before_its_neighbour_began_to_fail_is_kept(rig, stored):
     lines = [DAMAGE, "ls"]
 
@@ -131,7 +132,7 @@ class DeltaState(TypedDict):
     log: Annotated[list, DeltaChannel(lambda log, writes: sum(writes, log))]
 
 
-@on("sync-postgres", "async-memory")
+@on("sync-postgres", slow=["async-memory"])
 def test_a_node_that_shared_the_sandbox_with_one_that_failed_runs_again(rig, stored):
     began, lines, outputs = threading.Event(), [DAMAGE, "true"], ["lost", "kept"]
 
@@ -157,6 +158,7 @@ def test_a_node_that_shared_the_sandbox_with_one_that_failed_runs_again(rig, sto
     assert (files(rig.snapshot()), rig.sandbox().path("good").read_text()) == (["good"], "\n")
 
 
+@pytest.mark.slow
 def test_a_node_that_never_asked_for_the_sandbox_is_kept_when_its_neighbour_fails(rig, stored):
     lines, outputs = [DAMAGE, "ls"], ["once"]
 
@@ -171,6 +173,7 @@ def test_a_node_that_never_asked_for_the_sandbox_is_kept_when_its_neighbour_fail
     assert rig.resume() == ["once"]
 
 
+@pytest.mark.slow
 def test_a_retry_takes_nothing_from_a_neighbour_that_shares_the_sandbox(rig, stored):
     began, lines = threading.Event(), ["touch first; exit 1", "ls"]
 
@@ -189,6 +192,7 @@ def test_a_retry_takes_nothing_from_a_neighbour_that_shares_the_sandbox(rig, sto
     assert rig.start() == ["first", "good"]
 
 
+@pytest.mark.slow
 @on("async-postgres")
 def test_more_sync_nodes_than_the_loop_has_threads_all_get_their_turn(rig):
     names = [f"n{n:02}" for n in range(40)]
@@ -202,7 +206,7 @@ def test_more_sync_nodes_than_the_loop_has_threads_all_get_their_turn(rig):
     [
         ("sync-postgres", "async", None),
         ("async-memory", "exit", None),
-        pytest.param("async-postgres", "async", True, marks=slow),
+        pytest.param("async-postgres", "async", True, marks=pytest.mark.slow),
     ],
     indirect=["rig"],
 )
@@ -217,6 +221,7 @@ def test_a_subgraph_resumes_with_the_files_of_its_own_last_step(rig, durability,
     assert files(rig.snapshot()) == ["a", "x"]
 
 
+@pytest.mark.slow
 def test_a_node_around_a_subgraph_also_finds_that_subgraphs_last_step(rig):
     inner = chain({"x": rig.node("touch x"), "y": rig.node(DAMAGE, "true")}).compile()
 
@@ -234,6 +239,7 @@ def test_a_node_around_a_subgraph_also_finds_that_subgraphs_last_step(rig):
     assert files(rig.snapshot()) == ["after", "x"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["stores nothing", "is replayed"])
 def test_a_subgraph_that_starts_over_gets_the_files_that_it_began_with(rig, way):
     inner = chain({"x": rig.node("echo >>x"), "y": rig.node(DAMAGE, "wc -l <x")})
@@ -266,3 +272,73 @@ def test_each_task_of_the_functional_api_takes_effect_once(rig):
     with pytest.raises(CommandFailed):
         rig.start()
     assert rig.resume() == ["a", "1"]
+
+
+@pytest.mark.slow
+def test_a_subgraphs_snapshot_has_what_a_parallel_node_has_written_by_then(rig):
+    wrote, stepped = threading.Event(), threading.Event()
+
+    def x(state):
+        assert wrote.wait(120)
+        return run(rig, "touch x")
+
+    def y(state):
+        rig.saver.sandbox()
+        stepped.set()
+
+    def other(state):
+        sandbox = rig.saver.sandbox()
+        sandbox.exec("touch early", check=True)
+        wrote.set()
+        assert stepped.wait(120)
+        sandbox.exec("touch late", check=True)
+
+    rig.compile(side_by_side({"inner": chain({"x": x, "y": y}).compile(), "other": other}))
+    rig.start()
+    [after_x] = [
+        it for it in rig.saver.list(rig.config, filter={"step": 1}) if it.metadata["parents"]
+    ]
+    assert files(rig.snapshot(after_x)) == ["early", "x"]
+    assert files(rig.snapshot()) == ["early", "late", "x"]
+
+
+@on("async-postgres")
+def test_a_run_that_is_cancelled_resumes_like_one_that_failed(rig):
+    damaged = asyncio.Event()
+
+    async def b(state):
+        sandbox = await rig.saver.asandbox()
+        if not damaged.is_set():
+            await sandbox.exec(DAMAGE)
+            damaged.set()
+            await sandbox.exec("sleep 1000")
+        return {"log": (await sandbox.exec("ls")).text.split()}
+
+    async def cancel():
+        running = asyncio.create_task(rig.graph.ainvoke({"log": []}, rig.config))
+        await damaged.wait()
+        running.cancel()
+        await asyncio.wait([running])
+        return running.cancelled()
+
+    rig.compile(chain({"a": rig.node("touch a"), "b": b}))
+    assert rig.wait(cancel())
+    assert rig.resume() == ["a"]
+
+
+@pytest.mark.slow
+def test_retrying_an_entrypoint_undoes_the_tasks_that_it_then_calls_again(rig):
+    lines = [DAMAGE, "ls; wc -l <a"]
+
+    @task
+    def append():
+        run(rig, "echo >>a")
+
+    @entrypoint(checkpointer=rig.saver, retry_policy=RETRY)
+    def workflow(_):
+        rig.saver.sandbox()
+        append().result()
+        return run(rig, lines.pop(0))
+
+    rig.graph = workflow
+    assert rig.start() == ["a", "1"]

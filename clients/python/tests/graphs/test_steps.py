@@ -75,6 +75,7 @@ def test_the_next_run_finds_the_processes_and_what_was_put_there_between(rig):
     assert rig.start() == ["pid", "upload"]
 
 
+@pytest.mark.slow
 def test_a_sandbox_that_was_stopped_or_deleted_between_runs_comes_back(rig):
     rig.compile(chain({"work": rig.node("touch a", "ls")}))
     rig.start()
@@ -109,6 +110,7 @@ def test_a_models_tool_calls_share_the_sandbox(rig):
     assert files(rig.snapshot()) == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_threads_can_start_from_a_snapshot_and_have_durable_ones_with_memory(client, sandbox):
     sandbox.exec("touch prepared", check=True)
     with sandbox.snapshot() as base:
@@ -125,6 +127,7 @@ def test_threads_can_start_from_a_snapshot_and_have_durable_ones_with_memory(cli
         base.refresh()
 
 
+@pytest.mark.slow
 def test_the_sandbox_gets_the_savers_settings(client):
     rig = Rig(client, InMemorySaver(), env={"WHO": "agent"})
     rig.compile(chain({"work": rig.node("echo $WHO")}))
@@ -148,17 +151,22 @@ def test_a_saver_keeps_nothing_of_a_run_that_has_ended(rig):
     runs = weakref.WeakSet()
 
     def note(state):
-        runs.update(it for it in gc.get_objects() if type(it) is Run)
+        alive = (it for it in gc.get_objects() if type(it) is Run)
+        runs.update(it for it in alive if it.thread.id == rig.thread_id)
+        return {"log": [len(runs)]}
 
     rig.compile(chain({"note": note}))
-    gc.collect()
-    rig.start()
+    assert rig.start() == [1]
     gc.collect()
     assert not runs
 
 
-def test_misuse_is_named(client):
+async def test_misuse_is_named(client, async_client):
     saver = BerthSaver(InMemorySaver(), client, image=IMAGE)
+    with pytest.raises(InvalidArgument, match="give BerthSaver an AsyncBerth"):
+        await saver.asandbox()
+    with pytest.raises(InvalidArgument, match="must be a Berth"):
+        BerthSaver(InMemorySaver(), async_client, image=IMAGE)
     with pytest.raises(RuntimeError, match="only a node"):
         saver.sandbox()
     other = chain({"work": lambda _: saver.sandbox()}).compile(checkpointer=InMemorySaver())

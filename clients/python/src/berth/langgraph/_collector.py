@@ -16,7 +16,7 @@ from berth import Berth
 from berth.errors import NotFound
 from berth.langgraph._store import Store
 from berth.langgraph._task import namespace
-from berth.langgraph._tie import ORIGIN, Thread, Tie, stamp
+from berth.langgraph._tie import ORIGIN, ORIGIN_LABEL, Thread, Tie, stamp
 from berth.langgraph._writes import ties_in
 
 _Deletion = Callable[[], object]
@@ -59,8 +59,10 @@ class Collector:
             if not namespace(saved.config):
                 latest = max(latest, stamp(saved.checkpoint["id"]))
         branches = {tie.sandbox for tie in kept}
+        snapshots = list(self._berth.snapshots.list(labels=thread.labels))
         if self._has_copies:
-            for origin in {thread.key, *(tie.origin for tie in had)}:
+            origins = {it.labels[ORIGIN_LABEL] for it in snapshots} | {tie.origin for tie in had}
+            for origin in origins:
                 kept |= self._ties(None, {ORIGIN: origin})
 
         def unused(own: Iterable[str], named: set[str], needed: set[str]) -> set[str]:
@@ -72,7 +74,6 @@ class Collector:
             with suppress(NotFound):
                 self._berth.sandboxes.delete(name, with_volume=True)
 
-        snapshots = list(self._berth.snapshots.list(labels=thread.labels))
         # A volume has no label, and outlives a sandbox that somebody else deleted.
         volumes = {it.info.volume.rpartition("/")[2] for it in snapshots}
         for name in unused(volumes, set(), branches):

@@ -59,7 +59,9 @@ class Run:
         self._workspace = workspace
         self._start = start
         self._tip = start.resumed
+        """The latest snapshot, which the users' changes are on top of."""
         self._begun = False
+        """Whether it is known yet if this is a replay."""
         self._entered = False
         self._halted = halted
         self._interrupted = False
@@ -67,6 +69,7 @@ class Run:
         self._users: dict[str, _User] = {}
         self._held: list[Writes] = []
         self._released: set[Writes] = set()
+        """Were held, and are not yet stored. LangGraph thinks they are, and so would not wait."""
         self._marks: defaultdict[str, list[_Mark]] = defaultdict(list)
         self._captured: dict[str, _Captured] = {}
         self._unnamed: set[str] = set()
@@ -122,8 +125,8 @@ class Run:
 
             outcomes = {user.outcome for user in self._users.values()}
             if outcomes and outcomes <= {Outcome.FINISHED, Outcome.INTERRUPTED}:
-                due = (self._capture({}) or [self._name(writes.tie_beside(self._tip))]) + due
-                # LangGraph itself sees to it that these are stored in time.
+                due = (self._capture({}) or [self._tied(writes.blank(), self._tip, 1)]) + due
+                # LangGraph waits for this call if a checkpoint depends on the task's own writes.
                 self._released -= {it for it in due if it.task_id == writes.task_id}
             if self._interrupted and None not in outcomes:
                 self._workspace.pause(self._tip)
@@ -162,6 +165,7 @@ class Run:
         self._workspace.discard(passed)
 
     def _begin(self, *, replay: bool) -> None:
+        """Loading a checkpoint looks the same for a resume and a replay. The next call differs."""
         if replay and not self._begun:
             self._tip = self._start.replayed
         self._begun = True
@@ -217,7 +221,7 @@ class Run:
                 group = groups[task.checkpoint_id] if task_id == task.id else 1
                 self._captured[task_id] = _Captured(task.position[""], tie, group)
 
-        released = [self._name(it.carrying(tie, groups[it.checkpoint_id])) for it in self._held]
+        released = [self._tied(it, tie, groups[it.checkpoint_id]) for it in self._held]
         self._held.clear()
         self._released.update(released)
         return released
@@ -226,9 +230,8 @@ class Run:
         captured = self._captured.get(writes.task_id)
         if captured is None or not writes.can_carry_tie:
             return writes
-        self._unnamed.discard(captured.tie.snapshot or "")
-        return writes.carrying(captured.tie, captured.group)
+        return self._tied(writes, captured.tie, captured.group)
 
-    def _name(self, writes: Writes) -> Writes:
-        self._unnamed.discard(self._tip.snapshot or "")
-        return writes
+    def _tied(self, writes: Writes, tie: Tie, group: int) -> Writes:
+        self._unnamed.discard(tie.snapshot or "")
+        return writes.carrying(tie, group)

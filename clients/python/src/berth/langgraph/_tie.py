@@ -18,6 +18,7 @@ from langgraph.checkpoint.base.id import uuid6
 SANDBOX = "berth_sandbox"
 SNAPSHOT = "berth_snapshot"
 ORIGIN = "berth_origin"
+ORIGIN_LABEL = "langgraph.origin"
 
 
 @dataclass(frozen=True)

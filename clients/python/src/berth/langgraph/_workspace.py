@@ -16,7 +16,7 @@ from dataclasses import replace
 from berth import Berth, BerthError, Sandbox
 from berth.errors import NotFound, SandboxNotRunning
 from berth.langgraph._recipe import Recipe
-from berth.langgraph._tie import Thread, Tie
+from berth.langgraph._tie import ORIGIN_LABEL, Thread, Tie
 
 _log = logging.getLogger("berth.langgraph")
 
@@ -40,17 +40,16 @@ class Workspace:
         """The sandbox, running, with the tip's files and the run's changes since."""
         sandbox = self._sandbox
         if sandbox is None or sandbox.id != tip.sandbox:
-            sandbox = self._put_back(self._find(tip), tip)
+            self._sandbox = sandbox = self._put_back(self._find(tip), tip)
+        recovery = sandbox.info.last_recovery
         if writing and not self._next:
-            recovery = sandbox.info.last_recovery.time
-            name = self._claim(sandbox)
-            if sandbox.info.last_recovery.time != recovery and self._went_back(sandbox, tip):
-                sandbox = self._put_back(sandbox, tip)
-                name = self._claim(sandbox)
-            self._next = name
+            self._next = self._claim(sandbox)
         if sandbox.state != "running":
             sandbox.start()
-        self._sandbox = sandbox
+        # Either call may tell of a lost host, since a sandbox at rest is recovered by its start.
+        if sandbox.info.last_recovery != recovery and self._went_back(sandbox, tip):
+            self.abandon()
+            return self.open(tip, writing=writing)
         return sandbox
 
     def abandon(self) -> None:
@@ -72,7 +71,7 @@ class Workspace:
             name,
             memory=self._recipe.memory,
             durable=self._recipe.durable,
-            labels=self._thread.labels,
+            labels={**self._thread.labels, ORIGIN_LABEL: tip.origin},
         )
         self._next = self._claim(self._sandbox) if in_use else None
         return replace(tip, snapshot=name)
@@ -124,12 +123,13 @@ class Workspace:
         return self._recipe.make(self._berth, tip.sandbox, labels, tip.snapshot)
 
     def _went_back(self, sandbox: Sandbox, tip: Tie) -> bool:
-        """Whether the loss of a host has taken the sandbox back to before the tip's snapshot."""
+        """Whether the loss of a host since the tip's snapshot may have given it other files."""
         if not (tip.snapshot and sandbox.info.HasField("last_recovery")):
             return False
         taken = self._berth.snapshots.get(tip.snapshot).info.create_time.ToNanoseconds()
         recovery = sandbox.info.last_recovery
-        return recovery.point.time.ToNanoseconds() < taken < recovery.time.ToNanoseconds()
+        paused_since = recovery.point.memory and taken <= recovery.point.time.ToNanoseconds()
+        return taken < recovery.time.ToNanoseconds() and not paused_since
 
     def _claim(self, sandbox: Sandbox) -> str:
         name = self._thread.new_name()

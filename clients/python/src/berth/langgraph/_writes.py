@@ -63,9 +63,9 @@ class Writes:
         record = (_CHANNEL, {**tie.as_metadata(), _GROUP: group})
         return replace(self, values=[*self.values, record])
 
-    def tie_beside(self, tie: Tie) -> Writes:
-        """The tie alone, on the same checkpoint."""
-        return Writes(self.config, [], str(uuid.uuid4()), "").carrying(tie, 1)
+    def blank(self) -> Writes:
+        """No task's writes, on the same checkpoint, to carry a tie that these cannot."""
+        return Writes(self.config, [], str(uuid.uuid4()), "")
 
 
 def without_ties(saved: CheckpointTuple) -> CheckpointTuple:
