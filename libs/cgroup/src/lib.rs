@@ -186,12 +186,16 @@ impl Cgroup {
                 fs::read_dir(ROOT)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?
             }
         };
-        hierarchies.iter().try_for_each(|hierarchy| {
-            wait("go", || match gone_is_none(fs::remove_dir(hierarchy.join(&self.name))) {
-                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(false),
-                removed => removed.map(|_| true),
-            })
-        })
+        // systemd leaves read-only directories for controllers that it cannot mount, and removing what is
+        // not in those gives EROFS.
+        hierarchies.iter().map(|it| it.join(&self.name)).filter(|it| it.exists()).try_for_each(
+            |own| {
+                wait("go", || match gone_is_none(fs::remove_dir(&own)) {
+                    Err(error) if error.kind() == io::ErrorKind::ResourceBusy => Ok(false),
+                    removed => removed.map(|_| true),
+                })
+            },
+        )
     }
 
     fn file(&self, controller: &str, file: &str) -> PathBuf {

@@ -27,6 +27,8 @@ mod session;
 
 use std::process::ExitCode;
 
+use anyhow::Context;
+
 use crate::{config::Arguments, host::Host};
 
 fn main() -> ExitCode {
@@ -34,7 +36,7 @@ fn main() -> ExitCode {
     berth_sys::spawn::bound_freed_memory();
     berth_service::run("host-agent", arguments.options.clone(), async |server| {
         let host = Host::open(&arguments, &server).await?;
-        host.recover()?;
+        host.recover().context("cannot take over what the last agent left")?;
         if host.store.is_some() {
             server.tasks.spawn(host.clone().keep_lease());
             server.tasks.spawn(host.clone().keep_durable());
