@@ -1,5 +1,7 @@
 """TCP connections into a sandbox."""
 
+from __future__ import annotations
+
 from typing import Self
 
 from berth._async.link import AsyncLink
@@ -25,10 +27,10 @@ class AsyncConnection:
         self._closed = False
 
     @classmethod
-    async def open(cls, link: AsyncLink, sandbox: str, port: int) -> Self:
+    async def open(cls, link: AsyncLink, sandbox: str, port: int) -> AsyncConnection:
         request = ConnectPortRequest(sandbox=sandbox, port=port)
 
-        async def attempt() -> Self:
+        async def attempt() -> AsyncConnection:
             connection = cls(link)
             await connection._duplex.write(request)
             await connection._reader.read()

@@ -49,10 +49,13 @@ async def upload(method: "Upload[Q, R]", requests: AsyncIterator[Q], metadata: M
                 await call.write(request)
             await call.done_writing()
 
+    def stop_writing(_: object) -> None:
+        # A write that fails after a refusal has come would replace its status with INTERNAL.
+        writer.cancel()
+
     # gRPC's own writer would be left waiting on a silent source after an early refusal.
     writer = asyncio.create_task(write())
-    # A write that fails after the refusal has come would replace its status with INTERNAL.
-    call.add_done_callback(lambda _: writer.cancel())
+    call.add_done_callback(stop_writing)
     try:
         return await call
     finally:

@@ -1,6 +1,8 @@
 # Generated from _async/port.py by `make generate`. Do not edit.
 """TCP connections into a sandbox."""
 
+from __future__ import annotations
+
 from typing import Self
 
 from berth._sync.link import Link
@@ -26,10 +28,10 @@ class Connection:
         self._closed = False
 
     @classmethod
-    def open(cls, link: Link, sandbox: str, port: int) -> Self:
+    def open(cls, link: Link, sandbox: str, port: int) -> Connection:
         request = ConnectPortRequest(sandbox=sandbox, port=port)
 
-        def attempt() -> Self:
+        def attempt() -> Connection:
             connection = cls(link)
             connection._duplex.write(request)
             connection._reader.read()

@@ -45,7 +45,7 @@ class Workspace(Generic[Info]):
         # A name from the caller goes to the server as it is, so that a wrong one is refused.
         self.name = info.name if "/" in info.name and not info.uid else f"{self._kind}/{self.id}"
         """Its id with its collection, such as `sandboxes/work`."""
-        self._link = berth._link
+        self._link: Link = berth._link
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
