@@ -30,6 +30,14 @@ impl Context {
         self.connect(variable("BERTH_TOKEN"))
     }
 
+    /// For a command that cannot give one request id to all that it does.
+    pub fn client_for_many_changes(&self) -> Result<Client> {
+        if self.request_id.is_some() {
+            return Err(Fault::invalid("--request-id", "this command makes many changes").into());
+        }
+        self.client()
+    }
+
     pub fn admin(&self) -> Result<Client> {
         self.connect(variable("BERTH_ADMIN_TOKEN").or_else(|| variable("BERTH_TOKEN")))
     }

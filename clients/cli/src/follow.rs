@@ -7,7 +7,7 @@ use berth_api::{
     Fault, Reason,
     process::v1::{ProcessEvent, exit::Cause, output::Stream, process_event},
 };
-use berth_client::{Event, Execution, Exit, Input, ProcessHandle};
+use berth_client::{Event, Execution, Exit, Input, ProcessHandle, Source};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -43,7 +43,7 @@ pub async fn follow(execution: Execution, role: Role, out: Printer) -> Result<Ex
     let raw_mode = if terminal && role.input { RawMode::enter()? } else { None };
     let ending = tokio::select! {
         exit = relay(execution, out) => exit.map(Some),
-        Err(error) = feed(input), if role.input => Err(error),
+        Err(fault) = feed(input, stdio::input()), if role.input => Err(fault.into()),
         Err(error) = resize(&process), if terminal => Err(error),
         () = forward(&process, role.signals, role.early_signal) => Ok(None),
     };
@@ -101,10 +101,10 @@ async fn relay(execution: Execution, out: Printer) -> Result<Exit> {
     Ok(ending)
 }
 
-async fn feed(mut input: Input) -> Result<()> {
+pub async fn feed(mut input: Input, source: Source) -> Result<(), Fault> {
     use Reason::{OutOfMemory, ProcessNotFound, ProcessNotReady, SandboxNotRunning};
 
-    match input.feed(stdio::input()).await {
+    match input.feed(source).await {
         // The process takes no more, and its events tell why.
         Err(fault)
             if matches!(
@@ -114,7 +114,7 @@ async fn feed(mut input: Input) -> Result<()> {
         {
             Ok(())
         }
-        fed => Ok(fed?),
+        fed => fed,
     }
 }
 

@@ -6,6 +6,7 @@ mod exit;
 mod follow;
 mod lineage;
 mod location;
+mod mcp;
 mod output;
 mod parse;
 mod profile;

@@ -7,15 +7,14 @@ use std::{
 };
 
 use anyhow::Result;
-use berth_api::snapshot::v1::change::Kind;
-use berth_client::{Change, DiffRequest, DiffResponse};
+use berth_client::{DiffRequest, DiffResponse};
 use bytes::Bytes;
 use clap::Args;
 use futures::StreamExt;
 
 use crate::{
     context::Context,
-    output::{json, text::escape},
+    output::{changes::status, json, text::escape},
     stdio::{self, STDOUT},
 };
 
@@ -58,15 +57,6 @@ impl Diff {
         let responses = context.client()?.diff_with(request).await?;
         stdio::write(responses.map(|response| Ok((STDOUT, show(response?)?)))).await
     }
-}
-
-pub fn status(change: &Change) -> String {
-    let letter = match change.kind() {
-        Kind::Added => 'A',
-        Kind::Deleted => 'D',
-        Kind::Modified | Kind::Unspecified => 'M',
-    };
-    format!("{letter}\t{}\n", berth_patch::quote(&change.path))
 }
 
 /// Keeps a file's content from steering the terminal, and so from hiding a line of the patch.

@@ -6,10 +6,9 @@ use anyhow::Result;
 use berth_client::{EditOptions, MergeRequest, MergeResponse};
 use clap::{Args, builder::NonEmptyStringValueParser};
 
-use super::diff::status;
 use crate::{
     context::Context,
-    output::{self, note, text::word},
+    output::{self, changes, note},
 };
 
 #[derive(Args)]
@@ -60,20 +59,9 @@ impl Merge {
 }
 
 fn show(merged: &MergeResponse) -> Result<()> {
-    let conflicts = merged.conflicts.iter().map(|it| {
-        format!("C\t{}\t{}\n", berth_patch::quote(&it.path), word(it.kind().as_str_name()))
-    });
-    let lines: String = merged.changes.iter().map(status).chain(conflicts).collect();
-    if let Some(lines) = lines.strip_suffix('\n') {
+    if let Some(lines) = changes::merged(merged).strip_suffix('\n') {
         output::print(lines.into())?;
     }
-    for name in &merged.git_refs {
-        note(&format!("both sides had changed the repository: the source's HEAD is now {name}"));
-    }
-    let counts = format!("changes: {}; conflicts: {}", merged.change_count, merged.conflict_count);
-    match merged.before.as_str() {
-        "" => note(&counts),
-        before => note(&format!("{counts}; snapshot {before} has the target as it was")),
-    }
+    changes::remarks(merged).for_each(|remark| note(&remark));
     Ok(())
 }

@@ -19,6 +19,7 @@ mod lifecycle;
 mod lint;
 mod manifest;
 mod manual;
+mod mcp;
 mod merge;
 mod mount;
 mod policy;
@@ -123,6 +124,8 @@ pub enum Command {
     Preview(preview::Command),
     /// Carries TCP from a port on this machine's loopback to one in a sandbox
     PortForward(port_forward::PortForward),
+    /// Serves a sandbox to a coding agent, as Model Context Protocol tools on standard input and output
+    Mcp(mcp::Mcp),
     /// Tenants, for the admin
     #[command(subcommand)]
     Tenant(tenant::Command),
@@ -204,6 +207,7 @@ impl Command {
             Self::Audit(command) => command.run(context).await,
             Self::Preview(command) => command.run(context).await,
             Self::PortForward(command) => command.run(context).await,
+            Self::Mcp(command) => command.run(context).await,
             Self::Tenant(command) => command.run(context).await,
             Self::Key(command) => command.run(context).await,
             Self::Host(command) => command.run(context).await,

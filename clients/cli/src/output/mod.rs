@@ -1,6 +1,7 @@
 //! All that we print. Text for people is escaped here, so a name or label from elsewhere never
 //! steers the terminal.
 
+pub mod changes;
 pub mod mount;
 mod policy;
 mod progress;
@@ -11,11 +12,7 @@ pub mod text;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use berth_api::{
-    Fault, Reason,
-    name::id_of,
-    scheduler::v1::{Carried, Part},
-};
+use berth_api::{Fault, Reason, name::id_of, scheduler::v1::Carried};
 use berth_client::Items;
 pub use berth_show::json;
 use clap::Args;
@@ -71,17 +68,9 @@ impl Printer {
 
     /// Tells people what a snapshot, fork or restore did with each part. JSON has it already.
     pub fn carried(self, carried: Option<Carried>) {
-        let Some(carried) = carried.filter(|_| !self.json) else { return };
-        let clause = |what, parts: Vec<Part>| {
-            let parts: Vec<_> = parts.iter().map(|part| text::word(part.as_str_name())).collect();
-            (!parts.is_empty()).then(|| format!("{what} {}", parts.join(", ")))
-        };
-        let clauses = [
-            clause("copied", carried.copied().collect()),
-            clause("shared", carried.shared().collect()),
-            clause("left out", carried.left_out().collect()),
-        ];
-        note(&clauses.into_iter().flatten().collect::<Vec<_>>().join("; "));
+        if let Some(carried) = carried.filter(|_| !self.json) {
+            note(&text::carried(&carried));
+        }
     }
 
     pub fn show<R: Resource>(self, resource: &R) -> Result<()> {

@@ -55,20 +55,19 @@ pub fn way(way: &Way) -> String {
     if way.calls.is_empty() { "finished".into() } else { way.calls.join(", ") }
 }
 
+/// What a fork, restore or merge means outside.
+pub fn review(review: &EditReview) -> impl Iterator<Item = String> {
+    let crossed = review.crossed.iter().map(|effect @ Effect { name, method, url, .. }| {
+        format!("crosses {}: {method} {url} ({})", id_of(name), word(effect.state().as_str_name()))
+    });
+    let more = "crosses more effects: `berth effect list` shows all";
+    let ways = review.ways.iter().map(|it| format!("a safe way on: {}", way(it)));
+    crossed.chain(review.more_crossed.then(|| more.into())).chain(ways)
+}
+
 impl Printer {
-    /// Tells people what a fork, restore or merge means outside. JSON has it already.
-    pub fn review(self, review: &Option<EditReview>) {
-        let Some(review) = review.as_ref().filter(|_| !self.json) else { return };
-        for effect @ Effect { name, method, url, .. } in &review.crossed {
-            note(&format!(
-                "crosses {}: {method} {url} ({})",
-                id_of(name),
-                word(effect.state().as_str_name())
-            ));
-        }
-        if review.more_crossed {
-            note("crosses more effects: `berth effect list` shows all");
-        }
-        review.ways.iter().for_each(|it| note(&format!("a safe way on: {}", way(it))));
+    /// Tells people of it. JSON has it already.
+    pub fn review(self, edit: &Option<EditReview>) {
+        edit.iter().filter(|_| !self.json).flat_map(review).for_each(|line| note(&line));
     }
 }

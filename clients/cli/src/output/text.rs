@@ -2,7 +2,11 @@
 
 use std::{fmt::Write, time::Duration};
 
-use berth_api::{common::v1::durability::State, name::id_of};
+use berth_api::{
+    common::v1::durability::State,
+    name::id_of,
+    scheduler::v1::{Carried, Part},
+};
 use berth_client::{Durability, DurablePoint, Labels, Recovery};
 pub use berth_show::text::{escape, time, word};
 use bytesize::ByteSize;
@@ -59,6 +63,20 @@ pub fn point(point: Option<&DurablePoint>) -> String {
 pub fn recovery(recovery: Option<&Recovery>) -> String {
     let Some(Recovery { host, point: to, time: at }) = recovery else { return String::new() };
     format!("{}: lost {}, and went back to {}", time(*at), id_of(host), point(to.as_ref()))
+}
+
+/// What a snapshot, fork or restore did with each part.
+pub fn carried(carried: &Carried) -> String {
+    let clause = |what, parts: Vec<Part>| {
+        let parts: Vec<_> = parts.iter().map(|part| word(part.as_str_name())).collect();
+        (!parts.is_empty()).then(|| format!("{what} {}", parts.join(", ")))
+    };
+    let clauses = [
+        clause("copied", carried.copied().collect()),
+        clause("shared", carried.shared().collect()),
+        clause("left out", carried.left_out().collect()),
+    ];
+    clauses.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 #[cfg(test)]
