@@ -23,6 +23,7 @@ mod mounts;
 mod moving;
 mod pause;
 mod placement;
+mod python;
 mod quiet;
 mod regions;
 mod report;
@@ -54,6 +55,7 @@ use self::{
 };
 
 type Benchmark = fn(&Rig) -> LocalBoxFuture<Result<Vec<Row>>>;
+type Check = fn() -> Result<()>;
 
 /// With as many spares as by default, or none.
 const WARM: Setup = Setup {
@@ -76,7 +78,7 @@ const MICROVMS: Setup = Setup { spares: 0, ..WARM_MICROVMS };
 
 /// Neighbours with the same set-up share a mesh, unless it is a region, whose hosts they change,
 /// or sealed.
-const BENCHMARKS: [(&str, Setup, Benchmark); 53] = [
+const BENCHMARKS: [(&str, Setup, Benchmark); 56] = [
     ("create", COLD, |rig| sandbox::create_cold(rig).boxed_local()),
     ("logging", COLD, |rig| runs::logging(rig).boxed_local()),
     ("events", COLD, |rig| runs::million(rig).boxed_local()),
@@ -100,6 +102,9 @@ const BENCHMARKS: [(&str, Setup, Benchmark); 53] = [
     ("live-eight", WARM, |rig| live::eight(rig).boxed_local()),
     ("live-large", WARM, |rig| live::large(rig).boxed_local()),
     ("fork-many", WARM, |rig| fork::many(rig).boxed_local()),
+    ("python-exec", WARM, |rig| python::sdk::exec(rig).boxed_local()),
+    ("python-copy", WARM, |rig| python::sdk::copy(rig).boxed_local()),
+    ("python-graph", WARM, |rig| python::graph::step(rig).boxed_local()),
     // Last on its mesh, so that it sees whatever the others made the services keep.
     ("service-memory", WARM, |rig| memory::services(rig).boxed_local()),
     ("download", SEALED, |rig| egress::download(rig).boxed_local()),
@@ -134,6 +139,13 @@ const BENCHMARKS: [(&str, Setup, Benchmark); 53] = [
 ];
 /// They take many minutes, so they run only when they are named.
 const SLOW: [&str; 4] = ["paused-memory", "durable-memory", "mount-small", "mount-small-far"];
+/// They need something that the machine may lack, which must not end a whole run.
+const NEEDS: [(&str, Check); 4] = [
+    ("inject", mitmproxy::check),
+    ("python-exec", python::sdk::check),
+    ("python-copy", python::sdk::check),
+    ("python-graph", python::graph::check),
+];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     BTreeSet::from_iter(BENCHMARKS.iter().map(|(name, ..)| *name)).into_iter()
@@ -168,13 +180,14 @@ pub async fn run(
         skipped: Vec::new(),
         cut_short: None,
     };
-    // Setup does not install it, so it must not end a whole run.
-    if chosen.iter().any(|(name, ..)| *name == "inject")
-        && let Err(missing) = mitmproxy::check()
-    {
-        ensure!(only.is_empty(), missing);
-        report.skipped.push(format!("inject was skipped: {missing}"));
-        chosen.retain(|(name, ..)| *name != "inject");
+    for (needy, check) in NEEDS {
+        if chosen.iter().any(|(name, ..)| *name == needy)
+            && let Err(missing) = check()
+        {
+            ensure!(only.is_empty(), missing);
+            report.skipped.push(format!("{needy} was skipped: {missing}"));
+            chosen.retain(|(name, ..)| *name != needy);
+        }
     }
     report.skipped.iter().for_each(|note| progress(note));
     report.machine.warnings().for_each(&progress);

@@ -35,7 +35,7 @@ const SUBVOLUME_INODE: u64 = 256;
 const MOCK_ROOTS: &str = "mock.pem";
 pub const IMAGE: &str = "busybox";
 const APPLETS: [&str; 9] = ["cat", "dd", "echo", "httpd", "rm", "sh", "sleep", "true", "wget"];
-const WRITE_MARK: &str = "echo -n $0 > /mark && echo -n $0 > /workspace/mark";
+pub const WRITE_MARK: &str = "echo -n $0 > /mark && echo -n $0 > /workspace/mark";
 /// Long enough for a host to finish the syncs that follow a removal.
 const SETTLE: Duration = Duration::from_millis(2500);
 pub const UPLOAD_PATIENCE: Duration = Duration::from_mins(10);
