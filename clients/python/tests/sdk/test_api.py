@@ -31,7 +31,7 @@ class Paths:
 def test_the_sdk_calls_every_method_that_a_tenant_may_and_no_other():
     source = "".join(path.read_text() for path in Path(berth.__file__).parent.glob("_async/*.py"))
     stubs = Stubs(Paths())
-    uses = re.findall(r"\b_?rpc\.(\w+)\.([A-Z]\w+)", source)
+    uses = re.findall(r"[._]rpc\.(\w+)\.([A-Z]\w+)", source)
     assert {getattr(getattr(stubs, stub), method) for stub, method in uses} == tenants_methods()
 
 

@@ -6,10 +6,13 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
+from berth import errors
 from harness import IMAGE, async_eventually, eventually
 
 CALLS = {
@@ -112,6 +115,23 @@ async def test_a_cancelled_create_never_deletes_what_had_its_name(tenant, relay,
     assert shared.refresh().state == "running"
 
 
+async def test_a_cancelled_snapshot_never_deletes_the_one_that_it_was_the_same_as(
+    tenant, relay, client
+):
+    with client.volumes.create() as volume, volume.snapshot() as earlier:
+        assert volume.snapshot(unless_same_as=earlier).uid == earlier.uid
+        async with tenant.async_client(relay.endpoint) as berth:
+            relay.hold()
+            again = berth.volumes.named(volume.id).snapshot(unless_same_as=earlier.id)
+            task = asyncio.create_task(again)
+            await async_eventually("it is answered", relay.holding.is_set)
+            task.cancel()
+            relay.release()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+        assert client.snapshots.get(earlier.id).uid == earlier.uid
+
+
 async def test_a_timeout_kills_the_whole_tree_and_leaves_no_task(async_client, shared, name):
     box, before = async_client.sandboxes.named(shared.id), asyncio.all_tasks()
 
@@ -163,6 +183,23 @@ def test_ctrl_c_unwinds_a_program(form, program, tenant, shared, name, left):
         eventually("it runs", lambda: list(shared.processes.list(labels={"test": name})))
         child.send_signal(signal.SIGINT)
     assert left() == []
+
+
+def test_ctrl_c_inside_one_of_grpcs_locks_hangs_nothing(client, shared, name):
+    def interrupt(frame, event, _):
+        if event == "call" and frame.f_code is threading.Condition.__exit__.__code__:
+            sys.setprofile(None)
+            raise KeyboardInterrupt
+
+    box = client.sandboxes.get(shared.id)
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt)
+        box.exec(["true"])
+    with pytest.raises(errors.PortClosed):
+        box.connect(9)
+    box.path(name).write_text("sent by gRPC's threads")
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(box.path(name).read_text).result() == "sent by gRPC's threads"
 
 
 async def test_a_cancelled_copy_leaves_both_sides_as_they_were(

@@ -26,7 +26,7 @@ class AsyncImages(AsyncCollection):
         else:
             source = AsyncSource.of(archive)
         header = identified(pb.ImportImageRequest(image_id=name, image=pb.Image(labels=labels)))
-        method = self._rpc.images.ImportImage
+        method = self._link.upload_rpc.images.ImportImage
         return await transfer.upload(self._link, method, header, source, progress)
 
     async def pull(

@@ -18,7 +18,7 @@ from berth._async.cleanup import CLOSED, AsyncCleanup
 from berth._async.reader import AsyncReader
 from berth._async.runtime import Pending, sleep
 from berth._async.stubs import AsyncStubs
-from berth._async.transport import AsyncReplies, Download, Unary
+from berth._async.transport import Download, Unary
 from berth._patience import Contact, Patience
 from berth._settings import Settings
 from berth._status import translate
@@ -67,7 +67,13 @@ class AsyncLink:
 
     @property
     def rpc(self) -> AsyncStubs:
-        home = transport.home()
+        return self._stubs_at(transport.home())
+
+    @property
+    def upload_rpc(self) -> AsyncStubs:
+        return self._stubs_at(transport.upload_home())
+
+    def _stubs_at(self, home: transport.Home) -> AsyncStubs:
         with self._connecting:
             self._check_open()
             if home not in self._stubs:
@@ -83,10 +89,9 @@ class AsyncLink:
         finally:
             with self._connecting:
                 self._closed = True
-                stubs = self._stubs.get(transport.home())
-                self._stubs.clear()
-            if stubs:
-                await transport.disconnect(stubs.channel)
+                connected, self._stubs = self._stubs, {}
+            for home, stubs in connected.items():
+                await transport.disconnect(stubs.channel, home)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -118,7 +123,7 @@ class AsyncLink:
 
     async def _once(self, method: "Unary[T, R]", request: T) -> R:
         with self.translating():
-            return await method(request, metadata=self.settings.metadata)
+            return await transport.call(method, request, self.settings.metadata)
 
     async def call(self, method: "Unary[Q, R]", request: Q) -> R:
         identified(request)
@@ -176,7 +181,7 @@ class AsyncLink:
                 self._check_open()
 
     def reader(self, method: "Download[Q, R]", request: Q) -> AsyncReader[R]:
-        replies = AsyncReplies(method(request, metadata=self.settings.metadata))
+        replies = transport.download(method, request, self.settings.metadata)
         return AsyncReader(replies, self.translating)
 
     async def open(self, method: "Download[Q, R]", request: Q) -> AsyncReader[R]:

@@ -93,7 +93,7 @@ class AsyncPath(PurePath):
         self, source: AsyncSource, mode: int | None, progress: Progress | None
     ) -> FileInfo:
         header = pb.WriteFileRequest(sandbox=self._sandbox, path=encode(self), mode=mode)
-        method = self._link.rpc.files.WriteFile
+        method = self._link.upload_rpc.files.WriteFile
         return file_info_of(await transfer.upload(self._link, method, header, source, progress))
 
     async def upload(self, source: LocalPath, *, progress: Progress | None = None) -> None:
@@ -132,7 +132,7 @@ class AsyncPath(PurePath):
 
     async def _write_tar(self, source: AsyncSource, progress: Progress | None) -> int:
         header = pb.WriteTreeRequest(sandbox=self._sandbox, path=encode(self))
-        method = self._link.rpc.files.WriteTree
+        method = self._link.upload_rpc.files.WriteTree
         return (await transfer.upload(self._link, method, header, source, progress)).entries
 
     def scandir(self) -> AsyncIterator[FileInfo]:

@@ -89,7 +89,7 @@ class AsyncProcess(AsyncScoped):
 
         async def attempt() -> pb.WriteInputResponse:
             with link.translating():
-                method = link.rpc.processes.WriteInput
+                method = link.upload_rpc.processes.WriteInput
                 return await transport.upload(method, only(), link.settings.metadata)
 
         return (await link.retry(attempt)).input_bytes

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Self, Unpack, overload
 from berth._async import transfer
 from berth._async.collection import AsyncCollection
 from berth._async.scoped import AsyncScoped
-from berth._async.workspace import AsyncWorkspace, Named, resolve
+from berth._async.workspace import AsyncWorkspace, Named, name_of, resolve
 from berth._options import ForkOptions
 from berth._results import FileInfo, file_info_of
-from berth._wire import Labels, LocalPath, Seconds, Word, byte_limit, encode, or_fresh
+from berth._wire import Labels, LocalPath, Seconds, Word, byte_limit, encode, id_of, or_fresh
 from berth.errors import NotFound
 from berth.proto.common.v1.durable_pb2 import Durability
 from berth.proto.snapshot.v1 import snapshot_pb2 as pb
@@ -113,12 +113,14 @@ class AsyncSnapshots(AsyncCollection):
         memory: bool = False,
         durable: bool = False,
         labels: Labels | None = None,
+        unless_same_as: Named | None = None,
         request_id: str = "",
     ) -> AsyncSnapshot:
         """Captures a volume, or a sandbox's root and volume, at one instant.
 
         `memory` adds the processes, /scratch and /tmp. `durable` returns only once it is in the
         object store: if the upload fails so does the call, and the snapshot stays captured.
+        If nothing has been written since the snapshot `unless_same_as`, that one is returned.
         """
         request = pb.CreateSnapshotRequest(
             snapshot_id=or_fresh(name, "snapshot"),
@@ -126,10 +128,15 @@ class AsyncSnapshots(AsyncCollection):
             source=await resolve(self._link, source, "sandboxes", "volumes"),
             memory=memory,
             durable=durable,
+            unless_same_as=name_of(unless_same_as),
             request_id=request_id,
         )
-        method = self._rpc.snapshots.CreateSnapshot
-        made = await self._link.make(method, request, lambda made: self.delete(made.name))
+
+        async def unmake(made: pb.Snapshot) -> None:
+            if id_of(made.name) != id_of(request.unless_same_as):
+                await self.delete(made.name)
+
+        made = await self._link.make(self._rpc.snapshots.CreateSnapshot, request, unmake)
         return AsyncSnapshot(self._berth, made)
 
     async def get(self, name: str) -> AsyncSnapshot:

@@ -22,7 +22,7 @@ Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
 # A channel serves only the event loop that it was made on.
 Home: TypeAlias = asyncio.AbstractEventLoop
-home = asyncio.get_running_loop
+home = upload_home = asyncio.get_running_loop
 
 
 def is_gone(home: Home) -> bool:
@@ -35,8 +35,14 @@ def connect(settings: Settings) -> Channel:
     return aio.secure_channel(settings.target, settings.credentials, CHANNEL_OPTIONS)
 
 
-async def disconnect(channel: Channel) -> None:
-    await channel.close(None)
+async def disconnect(channel: Channel, home: Home) -> None:
+    """That of another loop cannot be closed from this one, and closes once nothing refers to it."""
+    if home is asyncio.get_running_loop():
+        await channel.close(None)
+
+
+async def call(method: "Unary[Q, R]", request: Q, metadata: Metadata) -> R:
+    return await method(request, metadata=metadata)
 
 
 async def upload(method: "Upload[Q, R]", requests: AsyncIterator[Q], metadata: Metadata) -> R:
@@ -60,6 +66,10 @@ async def upload(method: "Upload[Q, R]", requests: AsyncIterator[Q], metadata: M
         return await call
     finally:
         call.cancel()
+
+
+def download(method: "Download[Q, R]", request: Q, metadata: Metadata) -> "AsyncReplies[R]":
+    return AsyncReplies(method(request, metadata=metadata))
 
 
 class AsyncReplies(Generic[R]):

@@ -27,7 +27,7 @@ class Images(Collection):
         else:
             source = Source.of(archive)
         header = identified(pb.ImportImageRequest(image_id=name, image=pb.Image(labels=labels)))
-        method = self._rpc.images.ImportImage
+        method = self._link.upload_rpc.images.ImportImage
         return transfer.upload(self._link, method, header, source, progress)
 
     def pull(

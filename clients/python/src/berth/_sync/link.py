@@ -22,7 +22,7 @@ from berth._sync.cleanup import CLOSED, Cleanup
 from berth._sync.reader import Reader
 from berth._sync.runtime import Pending, sleep
 from berth._sync.stubs import Stubs
-from berth._sync.transport import Download, Replies, Unary
+from berth._sync.transport import Download, Unary
 from berth._wire import Seconds, identified, seconds
 from berth.errors import BerthError, DeadlineExceeded
 
@@ -68,7 +68,13 @@ class Link:
 
     @property
     def rpc(self) -> Stubs:
-        home = transport.home()
+        return self._stubs_at(transport.home())
+
+    @property
+    def upload_rpc(self) -> Stubs:
+        return self._stubs_at(transport.upload_home())
+
+    def _stubs_at(self, home: transport.Home) -> Stubs:
         with self._connecting:
             self._check_open()
             if home not in self._stubs:
@@ -84,10 +90,9 @@ class Link:
         finally:
             with self._connecting:
                 self._closed = True
-                stubs = self._stubs.get(transport.home())
-                self._stubs.clear()
-            if stubs:
-                transport.disconnect(stubs.channel)
+                connected, self._stubs = self._stubs, {}
+            for home, stubs in connected.items():
+                transport.disconnect(stubs.channel, home)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -119,7 +124,7 @@ class Link:
 
     def _once(self, method: "Unary[T, R]", request: T) -> R:
         with self.translating():
-            return method(request, metadata=self.settings.metadata)
+            return transport.call(method, request, self.settings.metadata)
 
     def call(self, method: "Unary[Q, R]", request: Q) -> R:
         identified(request)
@@ -174,7 +179,7 @@ class Link:
                 self._check_open()
 
     def reader(self, method: "Download[Q, R]", request: Q) -> Reader[R]:
-        replies = Replies(method(request, metadata=self.settings.metadata))
+        replies = transport.download(method, request, self.settings.metadata)
         return Reader(replies, self.translating)
 
     def open(self, method: "Download[Q, R]", request: Q) -> Reader[R]:

@@ -92,7 +92,7 @@ class Path(PurePath):
 
     def _write(self, source: Source, mode: int | None, progress: Progress | None) -> FileInfo:
         header = pb.WriteFileRequest(sandbox=self._sandbox, path=encode(self), mode=mode)
-        method = self._link.rpc.files.WriteFile
+        method = self._link.upload_rpc.files.WriteFile
         return file_info_of(transfer.upload(self._link, method, header, source, progress))
 
     def upload(self, source: LocalPath, *, progress: Progress | None = None) -> None:
@@ -131,7 +131,7 @@ class Path(PurePath):
 
     def _write_tar(self, source: Source, progress: Progress | None) -> int:
         header = pb.WriteTreeRequest(sandbox=self._sandbox, path=encode(self))
-        method = self._link.rpc.files.WriteTree
+        method = self._link.upload_rpc.files.WriteTree
         return (transfer.upload(self._link, method, header, source, progress)).entries
 
     def scandir(self) -> Iterator[FileInfo]:

@@ -90,7 +90,7 @@ class Process(Scoped):
 
         def attempt() -> pb.WriteInputResponse:
             with link.translating():
-                method = link.rpc.processes.WriteInput
+                method = link.upload_rpc.processes.WriteInput
                 return transport.upload(method, only(), link.settings.metadata)
 
         return (link.retry(attempt)).input_bytes

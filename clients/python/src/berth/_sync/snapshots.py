@@ -12,8 +12,8 @@ from berth._results import FileInfo, file_info_of
 from berth._sync import transfer
 from berth._sync.collection import Collection
 from berth._sync.scoped import Scoped
-from berth._sync.workspace import Named, Workspace, resolve
-from berth._wire import Labels, LocalPath, Seconds, Word, byte_limit, encode, or_fresh
+from berth._sync.workspace import Named, Workspace, name_of, resolve
+from berth._wire import Labels, LocalPath, Seconds, Word, byte_limit, encode, id_of, or_fresh
 from berth.errors import NotFound
 from berth.proto.common.v1.durable_pb2 import Durability
 from berth.proto.snapshot.v1 import snapshot_pb2 as pb
@@ -112,12 +112,14 @@ class Snapshots(Collection):
         memory: bool = False,
         durable: bool = False,
         labels: Labels | None = None,
+        unless_same_as: Named | None = None,
         request_id: str = "",
     ) -> Snapshot:
         """Captures a volume, or a sandbox's root and volume, at one instant.
 
         `memory` adds the processes, /scratch and /tmp. `durable` returns only once it is in the
         object store: if the upload fails so does the call, and the snapshot stays captured.
+        If nothing has been written since the snapshot `unless_same_as`, that one is returned.
         """
         request = pb.CreateSnapshotRequest(
             snapshot_id=or_fresh(name, "snapshot"),
@@ -125,10 +127,15 @@ class Snapshots(Collection):
             source=resolve(self._link, source, "sandboxes", "volumes"),
             memory=memory,
             durable=durable,
+            unless_same_as=name_of(unless_same_as),
             request_id=request_id,
         )
-        method = self._rpc.snapshots.CreateSnapshot
-        made = self._link.make(method, request, lambda made: self.delete(made.name))
+
+        def unmake(made: pb.Snapshot) -> None:
+            if id_of(made.name) != id_of(request.unless_same_as):
+                self.delete(made.name)
+
+        made = self._link.make(self._rpc.snapshots.CreateSnapshot, request, unmake)
         return Snapshot(self._berth, made)
 
     def get(self, name: str) -> Snapshot:

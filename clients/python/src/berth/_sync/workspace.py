@@ -151,11 +151,18 @@ class LiveWorkspace(Workspace[Info]):
         memory: bool = False,
         durable: bool = False,
         labels: Labels | None = None,
+        unless_same_as: Named | None = None,
         request_id: str = "",
     ) -> Snapshot:
         """Captures it at one instant. See `Snapshots.create`."""
         return self.berth.snapshots.create(
-            name, source=self, memory=memory, durable=durable, labels=labels, request_id=request_id
+            name,
+            source=self,
+            memory=memory,
+            durable=durable,
+            labels=labels,
+            unless_same_as=unless_same_as,
+            request_id=request_id,
         )
 
     def merge(

@@ -184,6 +184,7 @@ class CreateSnapshotRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
     DURABLE_FIELD_NUMBER: _builtins.int
+    UNLESS_SAME_AS_FIELD_NUMBER: _builtins.int
     parent: _builtins.str
     """`tenants/{tenant}`. Empty means the caller's tenant."""
     snapshot_id: _builtins.str
@@ -197,6 +198,11 @@ class CreateSnapshotRequest(_message.Message):
     durable: _builtins.bool
     """Returns only once it is durable. If the upload fails, so does the call, with the cause. The
     snapshot then stays captured, and its upload is tried again in the background.
+    """
+    unless_same_as: _builtins.str
+    """A snapshot's name. If the source has had no write since that was taken of it, or since it was forked
+    from or restored to that, the call makes no snapshot and returns that one. It always makes one with
+    `memory`, after a change of the sandbox's settings, or if another host took the named one.
     """
     @_builtins.property
     def snapshot(self) -> Global___Snapshot:
@@ -212,10 +218,11 @@ class CreateSnapshotRequest(_message.Message):
         request_id: _builtins.str = ...,
         memory: _builtins.bool = ...,
         durable: _builtins.bool = ...,
+        unless_same_as: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["snapshot", b"snapshot"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["durable", b"durable", "memory", b"memory", "parent", b"parent", "request_id", b"request_id", "snapshot", b"snapshot", "snapshot_id", b"snapshot_id", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["durable", b"durable", "memory", b"memory", "parent", b"parent", "request_id", b"request_id", "snapshot", b"snapshot", "snapshot_id", b"snapshot_id", "source", b"source", "unless_same_as", b"unless_same_as"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
