@@ -7,7 +7,10 @@ use std::{
     process::{Command, Stdio},
 };
 
+use berth_cgroup::Cgroup;
 use berth_dev::{DevMesh, Programs};
+use berth_sys::namespace;
+use rustix::mount::{MountFlags, mount, mount_remount};
 use tempfile::TempDir;
 
 use crate::harness::{busybox, programs};
@@ -106,4 +109,18 @@ fn the_package_and_the_tarball_are_whole_and_run_the_main_job() {
         assert!(!prefix.join("bin/berth-guest-agent").exists());
         run_main_job(&prefix, home.path());
     }
+}
+
+#[test]
+fn a_cgroup_is_removed_beside_the_read_only_directories_that_systemd_leaves() {
+    let (root, own) = ("/sys/fs/cgroup", Path::new("/sys/fs/cgroup/cpu/berth-test"));
+    let removed = namespace::with_private_mounts(|| {
+        mount("tmpfs", root, "tmpfs", MountFlags::empty(), None)?;
+        ["cpu", "perf_event"].iter().try_for_each(|it| fs::create_dir(Path::new(root).join(it)))?;
+        mount("tmpfs", own.parent().unwrap(), "tmpfs", MountFlags::empty(), None)?;
+        fs::create_dir(own)?;
+        mount_remount(root, MountFlags::RDONLY, "")?;
+        Cgroup::new("berth-test".into()).remove().map(|()| !own.exists())
+    });
+    assert!(removed.unwrap());
 }
