@@ -204,3 +204,40 @@ async fn an_export_follows_no_link_out_of_the_volume() {
         .await;
     assert_eq!(Vec::from_iter(tenant.exported("volumes/box").await.into_keys()), ["own"]);
 }
+
+#[tokio::test]
+async fn a_snapshot_that_is_asked_for_only_after_a_change_misses_none() {
+    let tenant = Tenant::new().await;
+    tenant.sandbox("box").await;
+    tenant.sh("box", "echo 1 | tee file gone /installed").await;
+    let mut last = tenant.create_snapshot("box", "start", <_>::default()).await.unwrap();
+    let take = async |source: &str, id: &str, earlier: &str| {
+        tenant.create_snapshot_if_changed(source, id, earlier).await.unwrap()
+    };
+    let changes = [
+        "echo 2 > file",
+        "printf 3 | dd of=file conv=notrunc",
+        "echo 2 > /installed",
+        "chmod 600 file",
+        "rm gone",
+        "mv file moved",
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        let id = format!("step-{number}");
+        tenant.sh("box", "cat * /installed; ls -R . /bin; echo 1 > /tmp/file").await;
+        assert_eq!(take("box", &id, &last.name).await.uid, last.uid, "before {change}");
+        refused(tenant.get_snapshot(&id).await, Reason::NotFound, &id);
+        tenant.sh("box", change).await;
+        let taken = take("box", &id, &last.name).await;
+        assert!(taken.uid != last.uid && taken.name.ends_with(&id), "after {change}");
+        last = taken;
+    }
+
+    tenant.fork_volume("snapshots/step-5", "copy", <_>::default()).await.unwrap();
+    let plain = take("copy", "plain", "step-5").await;
+    assert_ne!(plain.uid, last.uid, "the other has a root");
+    tenant.fork_volume("snapshots/plain", "again", <_>::default()).await.unwrap();
+    assert_eq!(take("again", "none", "plain").await.uid, plain.uid);
+    assert!(take("box", "newer", "start").await.name.ends_with("newer"));
+    refused(tenant.create_snapshot_if_changed("box", "x", "lost").await, Reason::NotFound, "lost");
+}

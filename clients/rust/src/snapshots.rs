@@ -55,6 +55,24 @@ impl Client {
             request_id: self.request_id(),
             memory,
             durable,
+            unless_same_as: String::new(),
+        };
+        call!(self, snapshots.create_snapshot, request).await
+    }
+
+    /// Returns the snapshot `earlier` and makes none, if `source` has had no write since that.
+    pub async fn create_snapshot_if_changed(
+        &self,
+        source: &str,
+        id: &str,
+        earlier: &str,
+    ) -> Result<Snapshot> {
+        let request = CreateSnapshotRequest {
+            snapshot_id: id.into(),
+            source: self.resolve(source, &[Kind::Sandbox, Kind::Volume]).await?,
+            request_id: self.request_id(),
+            unless_same_as: earlier.into(),
+            ..Default::default()
         };
         call!(self, snapshots.create_snapshot, request).await
     }

@@ -119,6 +119,15 @@ impl Pool {
         })
     }
 
+    /// Whether nothing was written on the way from `earlier` to `tree`, neither of which ever changes.
+    pub fn is_unchanged_since(&self, tree: Tree, earlier: Tree) -> io::Result<bool> {
+        let (new, old) = (self.info(tree)?, self.info(earlier)?);
+        let are_siblings = new.parent == old.parent && old.changed <= old.created;
+        let ancestors = self.descent(tree.tenant, new)?.ancestors;
+        let descends = ancestors.iter().any(|(it, _)| *it.as_bytes() == old.uuid);
+        Ok(new.changed == old.changed && (are_siblings || descends))
+    }
+
     /// Picks one of the `offered` stored trees, and says where `tree` may differ from it. `tree`
     /// must be a snapshot that nothing has written since. None means that all of it must be read.
     pub fn difference(

@@ -277,6 +277,7 @@ const TABLE: &[(&str, Option<Route>, Access, &[&str])] = &[
         &["EnsureTenant", "RemoveTenant", "UnpackImage", "EnsureVolume", "ResizeVolume",
           "MeasureVolume", "EnsureSnapshot", "ExportFiles", "RemoveFiles", "EnsureRunning",
           "EnsureStopped", "EnsureMemorySnapshot", "EnsurePaused", "EnsureRevived", "MarkSandbox",
+          "CompareSnapshot",
           "EnsurePoint", "UploadFiles", "AdoptVolume", "DisownVolume", "TryMount", "FlushMounts",
           "ListScratch", "EnsureGate", "FlushCalls", "RunCommand", "SeedFile", "ApplyMerge",
           "SettleMerge", "ReadMeters"]),

@@ -4,10 +4,12 @@
 use std::time::Instant;
 
 use berth_api::{
-    Fault,
+    Fault, Reason,
     common::v1::SavedMemory,
     limits::Labels,
-    mesh::v1::{EnsureMemorySnapshotRequest, EnsureSnapshotRequest, Source},
+    mesh::v1::{
+        CompareSnapshotRequest, EnsureMemorySnapshotRequest, EnsureSnapshotRequest, Source,
+    },
     name::Kind,
     volume::v1::{Event, event},
 };
@@ -28,12 +30,14 @@ pub enum Subject<'a> {
 }
 
 impl Snapshots {
+    /// Returns the snapshot `unless_same_as` instead, if nothing has been written since that.
     pub async fn create_snapshot(
         &self,
         tenant: TenantUid,
         id: &str,
         labels: &Labels,
         subject: Subject<'_>,
+        unless_same_as: Option<Snapshot>,
         request: &Request,
     ) -> Result<Snapshot> {
         let commit = async {
@@ -60,7 +64,7 @@ impl Snapshots {
         };
         match snapshot {
             Some(snapshot) if snapshot.state == State::Making => {
-                self.capture(snapshot, &lock).await
+                self.capture_unless(snapshot, unless_same_as, &lock).await
             }
             Some(snapshot) if snapshot.state == State::Ready => Ok(snapshot),
             _ => Err(Fault::not_found(Kind::Snapshot, id).into()),
@@ -69,16 +73,28 @@ impl Snapshots {
 
     /// Has the host take a snapshot that is `Making`, or undoes it if the host cannot. The row of an
     /// automatic one stays while it is held, so that a fork's other children do not try again.
-    pub async fn capture(&self, mut snapshot: Snapshot, _lock: &Lock) -> Result<Snapshot> {
+    pub async fn capture(&self, snapshot: Snapshot, lock: &Lock) -> Result<Snapshot> {
+        self.capture_unless(snapshot, None, lock).await
+    }
+
+    /// Only a capture flushes all that was written, so the comparison comes after it.
+    async fn capture_unless(
+        &self,
+        mut snapshot: Snapshot,
+        same_as: Option<Snapshot>,
+        _lock: &Lock,
+    ) -> Result<Snapshot> {
         let taken = self.ask_host(&snapshot).await;
         let answered = self.durable.is_some().then(Instant::now);
         if taken.as_ref().is_err_and(|error| error.is_final()) {
-            let mut transaction = self.database.pool.begin().await?;
-            Request::forget(&mut transaction, snapshot.uid).await?;
-            snapshots::advance(&mut *transaction, snapshot.uid, State::Collecting).await?;
-            transaction.commit().await?;
+            self.undo_capture(snapshot.uid).await?;
         }
         snapshot.source.0.memory = taken?;
+        if let Some(earlier) = same_as
+            && self.is_same_as(&snapshot, &earlier).await?
+        {
+            return self.undo_capture(snapshot.uid).await.map(|()| earlier);
+        }
         if let Some(id) = &snapshot.id {
             let source = &snapshot.source.0;
             let event =
@@ -95,14 +111,32 @@ impl Snapshots {
         Ok(Snapshot { state, ..snapshot })
     }
 
+    async fn undo_capture(&self, uid: SnapshotUid) -> Result<()> {
+        let mut transaction = self.database.pool.begin().await?;
+        Request::forget(&mut transaction, uid).await?;
+        snapshots::advance(&mut *transaction, uid, State::Collecting).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    async fn is_same_as(&self, snapshot: &Snapshot, earlier: &Snapshot) -> Result<bool> {
+        let (new, old) = (&snapshot.source.0, &earlier.source.0);
+        if new.with_memory || old.with_memory || new.machine != old.machine || new.host != old.host
+        {
+            return Ok(false);
+        }
+        let (snapshot, earlier_uid) = (Some(files_of(snapshot)), earlier.uid.into());
+        let mut host = self.mesh.host(&new.host).await?;
+        let compared =
+            host.compare_snapshot(CompareSnapshotRequest { snapshot, earlier_uid }).await;
+        match compared.map_err(Fault::from) {
+            // A host of the release before.
+            Err(fault) if fault.reason == Reason::UnknownMethod => Ok(false),
+            compared => Ok(compared?.into_inner().same),
+        }
+    }
+
     async fn ask_host(&self, snapshot: &Snapshot) -> Result<Option<SavedMemory>> {
-        let source = &snapshot.source.0;
-        let files = EnsureSnapshotRequest {
-            tenant_uid: snapshot.tenant_uid.into(),
-            snapshot_uid: snapshot.uid.into(),
-            volume_uid: source.volume_uid.clone(),
-            sandbox_uid: source.sandbox_uid.clone(),
-        };
+        let (source, files) = (&snapshot.source.0, files_of(snapshot));
         let mut host = self.mesh.host(&source.host).await?;
         if !source.with_memory {
             host.ensure_snapshot(files).await?;
@@ -134,5 +168,14 @@ impl Snapshots {
             snapshot if snapshot.state == State::Ready => Ok(snapshot),
             _ => Err(Fault::not_ready(Kind::Snapshot, id, "still being captured").into()),
         }
+    }
+}
+
+fn files_of(snapshot: &Snapshot) -> EnsureSnapshotRequest {
+    EnsureSnapshotRequest {
+        tenant_uid: snapshot.tenant_uid.into(),
+        snapshot_uid: snapshot.uid.into(),
+        volume_uid: snapshot.source.0.volume_uid.clone(),
+        sandbox_uid: snapshot.source.0.sandbox_uid.clone(),
     }
 }

@@ -48,6 +48,18 @@ impl Host {
         self.at_rest(what.volume, &lock, Unwritten::Fails, capture).await
     }
 
+    pub async fn is_same_as(&self, what: Capture, earlier: SnapshotUid) -> Result<bool> {
+        self.blocking(move |host| {
+            for (new, old) in what.saved().zip(Capture { snapshot: earlier, ..what }.saved()) {
+                if !host.pool.exists(old)? || !host.pool.is_unchanged_since(new, old)? {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        })
+        .await
+    }
+
     /// Nothing may write the sources meanwhile.
     pub fn save_files(&self, what: Capture) -> Result<()> {
         let save = |(saved, source)| self.create(saved, Some(source), None);

@@ -131,6 +131,16 @@ impl HostMeshService for Host {
         reply(join(saved, self.flush_calls(what.volume)).await.0?)
     }
 
+    async fn compare_snapshot(
+        &self,
+        call: Call<api::CompareSnapshotRequest>,
+    ) -> Reply<api::CompareSnapshotResponse> {
+        let call = call.into_inner();
+        let what = capture(&call.snapshot.unwrap_or_default())?;
+        let same = self.is_same_as(what, SnapshotUid::parse(&call.earlier_uid)?).await?;
+        reply(api::CompareSnapshotResponse { same })
+    }
+
     async fn mark_sandbox(
         &self,
         call: Call<api::MarkSandboxRequest>,

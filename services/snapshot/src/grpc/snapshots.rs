@@ -50,8 +50,16 @@ impl SnapshotService for Snapshots {
         if call.durable {
             self.durable()?;
         }
-        let taken = self.create_snapshot(tenant.uid, &call.snapshot_id, &labels, subject, &request);
-        let taken = taken.await?;
+        let earlier = match &*call.unless_same_as {
+            "" => None,
+            name => {
+                let id = tenant.id_in("unless_same_as", name, Kind::Snapshot)?;
+                Some(self.find_captured(tenant.uid, id).await?)
+            }
+        };
+        let id = &call.snapshot_id;
+        let taken =
+            self.create_snapshot(tenant.uid, id, &labels, subject, earlier, &request).await?;
         if call.durable {
             self.make_durable(tenant.uid, taken.uid.0).await?;
         } else if taken.fresh {

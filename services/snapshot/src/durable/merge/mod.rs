@@ -206,6 +206,7 @@ impl Snapshots {
                 &response.before,
                 &Labels::new(),
                 subject,
+                None,
                 &Request::none(),
             )
             .await?;
