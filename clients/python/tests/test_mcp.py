@@ -359,6 +359,7 @@ async def test_an_agent_recovers_from_out_of_memory_and_not_from_its_owners_stop
         async with serve(small.id) as agent:
             greedy = "echo work > note; dd if=/dev/urandom iflag=fullblock of=/dev/null bs=512M"
             assert "out of memory" in (await agent("exec", command=greedy))[-1]
+            small.wait("stopped")
             await agent("start_sandbox")
             assert await agent.sh("cat note") == "work\n"
             small.stop()

@@ -253,9 +253,11 @@ impl Server {
     async fn start_sandbox(&self, Parameters(asked): Parameters<Which>) -> Reply {
         let name = self.reach.sandbox(&asked.sandbox).await?;
         let sandbox = self.client.get_sandbox(&name).await?;
-        let stopped = matches!(sandbox.state(), State::Stopping | State::Stopped);
+        if sandbox.state() != State::Stopped {
+            return reply::line(sandbox_line(&sandbox));
+        }
         let failed = |ending: Ending| matches!(ending.cause(), Cause::OutOfMemory | Cause::Crashed);
-        if stopped && !sandbox.last_ending.is_some_and(failed) {
+        if !sandbox.last_ending.is_some_and(failed) {
             let message = "the sandbox was stopped on purpose, and only its owner may start it";
             return Err(Reason::NotAllowed.because(message).into());
         }
