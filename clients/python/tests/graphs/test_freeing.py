@@ -83,7 +83,7 @@ def test_a_copy_has_its_own_sandbox_and_keeps_the_snapshots_that_it_shares(rig):
     early = rig.before("b").config["configurable"] | {"thread_id": "copy of copy"}
     for thread_id in rig.thread_id, "copy", "copy":
         rig.call(rig.saver, "delete_thread", thread_id)
-    assert (len(rig.made("snapshots")), rig.made("sandboxes")) == (4, set())
+    assert (len(rig.made("snapshots")), rig.made("sandboxes")) == (2, set())
     assert rig.resume(None, {"configurable": early}) == ["a"]
 
     rig.call(rig.saver, "delete_thread", "copy of copy")

@@ -84,7 +84,7 @@ def test_each_attempt_of_a_retry_policy_starts_from_the_same_files(rig):
     builder.add_node("b", rig.node(DAMAGE, DAMAGE, "ls"), retry_policy=RETRY).add_edge("a", "b")
     rig.compile(builder)
     assert rig.start() == ["a"]
-    assert len(rig.made("snapshots")) == 2
+    assert len(rig.made("snapshots")) == 1
 
 
 def test_an_error_handler_sees_what_the_node_left(rig):

@@ -53,6 +53,16 @@ def test_a_step_that_leaves_the_sandbox_alone_or_only_reads_makes_no_snapshot(ri
     assert last.read_text("/outside") == "root\n"
 
 
+@on("sync-memory", slow=["async-postgres"])
+def test_a_step_that_might_have_written_and_did_not_makes_no_snapshot(rig):
+    serve = rig.node("test -e pid || { sleep 1000 & echo $! >pid; }")
+    check = rig.node("kill -0 $(cat pid) && echo alive")
+    rig.compile(chain({"serve": serve, "check": check, "again": check}))
+    for _ in range(2):
+        assert rig.start()[-2:] == ["alive", "alive"]
+        assert rig.made("snapshots") == {rig.snapshot().name}
+
+
 def test_a_graph_that_never_asks_for_the_sandbox_makes_nothing(rig):
     rig.compile(chain({"think": idle}))
     rig.start()

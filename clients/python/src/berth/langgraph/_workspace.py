@@ -67,14 +67,17 @@ class Workspace:
             return tip
         # A call that fails may have taken the snapshot, so its name is not used again.
         name, self._next = self._next, self._thread.new_name()
-        self._sandbox.snapshot(
+        taken = self._sandbox.snapshot(
             name,
             memory=self._recipe.memory,
             durable=self._recipe.durable,
             labels={**self._thread.labels, ORIGIN_LABEL: tip.origin},
+            unless_same_as=tip.snapshot,
         )
+        if taken.id != name and not in_use:
+            self._label(self._sandbox, taken.id)
         self._next = self._claim(self._sandbox) if in_use else None
-        return replace(tip, snapshot=name)
+        return replace(tip, snapshot=taken.id)
 
     def pause(self, tip: Tie) -> None:
         """A sandbox that cannot be paused runs on, and the question is still asked."""
