@@ -31,7 +31,7 @@ MARKS := not slow
 # All Python but the tests.
 TYPED = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!clients/python/src' ':!**/tests/**')
 
-.PHONY: setup packages guest build release test test-python test-full test-firecracker lint lint-python \
+.PHONY: setup packages python guest build release test test-python test-full test-firecracker lint lint-python \
 	demo bench dist references generate
 
 ## Installs what is missing, and builds the static guest agent.
@@ -39,6 +39,9 @@ setup: guest
 
 packages:
 	scripts/install-packages "$(TARGET)/tools" $(PACKAGES)
+
+## A virtual environment with the Python SDK, and the tools that check it.
+python: packages
 	scripts/install-python "$(TARGET)/tools"
 
 guest: packages
@@ -54,7 +57,7 @@ release: setup
 
 ## Unit tests, and black-box tests against a real mesh. A failure is printed as it happens. Python's
 ## follow, unless TESTS names some of Rust's.
-test: build
+test: build python
 	scripts/references "$(TARGET)/debug" --check
 	@for name in $(ABSENT); do echo "skipping the tests named $$name: it is not installed"; done
 	@echo "skipping the tests named firecracker::, which make test-firecracker runs"
@@ -63,7 +66,7 @@ test: build
 	$(if $(filter-out --include-ignored,$(TESTS)),,$(PYTEST))
 
 ## Python's tests alone. TESTS has arguments for pytest, and MARKS= adds the slow ones.
-test-python: build
+test-python: build python
 	$(PYTEST) $(TESTS)
 
 ## The same, with the slow tests and the demo.
@@ -84,7 +87,7 @@ lint: lint-python
 	scripts/check-protos
 	shellcheck scripts/* deploy/run-host deploy/debian/postinst deploy/debian/prerm deploy/debian/postrm integration/tests/kubernetes/node .ci/run
 
-lint-python: packages
+lint-python: python
 	"$(PYTHON)/python" clients/python/generate.py --check
 	"$(PYTHON)/ruff" check
 	"$(PYTHON)/ruff" format --check
@@ -93,8 +96,8 @@ lint-python: packages
 demo: release
 	$(AS_ROOT) scripts/demo "$(TARGET)"
 
-bench: release
-	$(AS_ROOT) "$(TARGET)/release/berth" bench $(NAME)
+bench: release python
+	$(AS_ROOT) env BERTH_BENCH_PYTHON="$(PYTHON)/python" "$(TARGET)/release/berth" bench $(NAME)
 
 ## The Debian package and the tarball, in target/dist.
 dist: release
@@ -106,5 +109,5 @@ references: build
 	scripts/references "$(TARGET)/debug"
 
 ## Rewrites the Python SDK's gRPC code and its sync form, which `make lint` checks.
-generate: packages
+generate: python
 	"$(PYTHON)/python" clients/python/generate.py
