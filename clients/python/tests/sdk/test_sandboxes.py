@@ -141,3 +141,16 @@ def test_wrong_choices_are_named(berth, box):
         box.fork(count=0)
     with pytest.raises(errors.NotFound, match="nothing"):
         box.merge("nothing")
+
+
+def test_a_block_deletes_a_new_snapshot_and_never_the_earlier_one(berth):
+    with berth.sandboxes.create(image=IMAGE) as box, box.snapshot() as earlier:
+        with box.snapshot(unless_same_as=earlier) as same:
+            assert same.uid == earlier.uid
+        earlier.refresh()
+
+        box.path("new").write_text("")
+        with box.snapshot(unless_same_as=earlier) as later:
+            assert later.uid != earlier.uid
+        with pytest.raises(errors.NotFound):
+            later.refresh()

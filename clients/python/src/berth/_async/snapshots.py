@@ -29,6 +29,8 @@ class AsyncSnapshot(AsyncWorkspace[pb.Snapshot], AsyncScoped):
     """
 
     _kind = "snapshots"
+    _is_earlier = False
+    """It was given in place of a new one, and so is not this handle's to discard."""
 
     @property
     def has_memory(self) -> bool:
@@ -100,8 +102,9 @@ class AsyncSnapshot(AsyncWorkspace[pb.Snapshot], AsyncScoped):
         await self.berth.snapshots.delete(self.name)
 
     async def _discard(self) -> None:
-        with suppress(NotFound):
-            await self.delete()
+        if not self._is_earlier:
+            with suppress(NotFound):
+                await self.delete()
 
 
 class AsyncSnapshots(AsyncCollection):
@@ -120,7 +123,8 @@ class AsyncSnapshots(AsyncCollection):
 
         `memory` adds the processes, /scratch and /tmp. `durable` returns only once it is in the
         object store: if the upload fails so does the call, and the snapshot stays captured.
-        If nothing has been written since the snapshot `unless_same_as`, that one is returned.
+        If nothing has been written since the snapshot `unless_same_as`, that one is returned, and
+        the end of a `with` block leaves it.
         """
         request = pb.CreateSnapshotRequest(
             snapshot_id=or_fresh(name, "snapshot"),
@@ -132,12 +136,13 @@ class AsyncSnapshots(AsyncCollection):
             request_id=request_id,
         )
 
-        async def unmake(made: pb.Snapshot) -> None:
-            if id_of(made.name) != id_of(request.unless_same_as):
-                await self.delete(made.name)
+        def handle(info: pb.Snapshot) -> AsyncSnapshot:
+            snapshot = AsyncSnapshot(self._berth, info)
+            snapshot._is_earlier = snapshot.id == id_of(request.unless_same_as)
+            return snapshot
 
-        made = await self._link.make(self._rpc.snapshots.CreateSnapshot, request, unmake)
-        return AsyncSnapshot(self._berth, made)
+        method = self._rpc.snapshots.CreateSnapshot
+        return handle(await self._link.make(method, request, lambda it: handle(it)._discard()))
 
     async def get(self, name: str) -> AsyncSnapshot:
         request = pb.GetSnapshotRequest(name=name)

@@ -30,6 +30,8 @@ class Snapshot(Workspace[pb.Snapshot], Scoped):
     """
 
     _kind = "snapshots"
+    _is_earlier = False
+    """It was given in place of a new one, and so is not this handle's to discard."""
 
     @property
     def has_memory(self) -> bool:
@@ -99,8 +101,9 @@ class Snapshot(Workspace[pb.Snapshot], Scoped):
         self.berth.snapshots.delete(self.name)
 
     def _discard(self) -> None:
-        with suppress(NotFound):
-            self.delete()
+        if not self._is_earlier:
+            with suppress(NotFound):
+                self.delete()
 
 
 class Snapshots(Collection):
@@ -119,7 +122,8 @@ class Snapshots(Collection):
 
         `memory` adds the processes, /scratch and /tmp. `durable` returns only once it is in the
         object store: if the upload fails so does the call, and the snapshot stays captured.
-        If nothing has been written since the snapshot `unless_same_as`, that one is returned.
+        If nothing has been written since the snapshot `unless_same_as`, that one is returned, and
+        the end of a `with` block leaves it.
         """
         request = pb.CreateSnapshotRequest(
             snapshot_id=or_fresh(name, "snapshot"),
@@ -131,12 +135,13 @@ class Snapshots(Collection):
             request_id=request_id,
         )
 
-        def unmake(made: pb.Snapshot) -> None:
-            if id_of(made.name) != id_of(request.unless_same_as):
-                self.delete(made.name)
+        def handle(info: pb.Snapshot) -> Snapshot:
+            snapshot = Snapshot(self._berth, info)
+            snapshot._is_earlier = snapshot.id == id_of(request.unless_same_as)
+            return snapshot
 
-        made = self._link.make(self._rpc.snapshots.CreateSnapshot, request, unmake)
-        return Snapshot(self._berth, made)
+        method = self._rpc.snapshots.CreateSnapshot
+        return handle(self._link.make(method, request, lambda it: handle(it)._discard()))
 
     def get(self, name: str) -> Snapshot:
         request = pb.GetSnapshotRequest(name=name)
