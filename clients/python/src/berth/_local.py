@@ -47,8 +47,10 @@ def spool(target: Path) -> IO[bytes]:
     return tempfile.TemporaryFile(prefix=STAGING, dir=beside(target))
 
 
-def refuse_link(target: Path) -> None:
-    """An earlier download could have put a link there that leads anywhere."""
+def check_target(target: Path) -> None:
+    # Otherwise the error for a missing directory would name a staging file.
+    target.parent.stat()
+    # An earlier download could have put a link there that leads anywhere.
     if target.is_symlink():
         raise OSError(errno.ELOOP, "a download is never written through a link", str(target))
 
@@ -56,7 +58,7 @@ def refuse_link(target: Path) -> None:
 @contextmanager
 def replacing(target: Path, mode: int | None) -> Iterator[IO[bytes]]:
     """A file that takes the place of `target` if the block ends well, and is otherwise removed."""
-    refuse_link(target)
+    check_target(target)
     if target.exists() and not target.is_file():
         code = errno.EISDIR if target.is_dir() else errno.EINVAL
         raise OSError(code, "a download replaces only a regular file", str(target))

@@ -88,8 +88,18 @@ def test_a_glob_matches_at_any_depth_and_follows_no_link(box, here):
         "*/*.py": ["a/y.py"],
         "**/**/*.py": ["a/b/z.py", "a/y.py", "x.py"],
         "a/**/z.*": ["a/b/z.py", "a/b/z.txt"],
+        "*/": ["a"],
+        "**/": ["a", "a/b"],
     }.items():
         assert [str(path.relative_to(here)) for path in here.glob(pattern)] == expected
+
+
+def test_a_download_names_the_local_directory_that_is_missing(here, tmp_path):
+    (here / "file").write_text("")
+    for source in here, here / "file":
+        with pytest.raises(FileNotFoundError) as missing:
+            source.download(tmp_path / "none/copy")
+        assert missing.value.filename == str(tmp_path / "none")
 
 
 def test_a_listing_pages_by_itself(box, here):

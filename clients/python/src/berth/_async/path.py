@@ -115,7 +115,7 @@ class AsyncPath(PurePath):
             method = link.rpc.files.ReadFile
             await transfer.save(link, method, self._read(), local, info.mode, progress)
             return
-        _local.refuse_link(local)
+        _local.check_target(local)
         request = pb.ReadTreeRequest(sandbox=self._sandbox, path=encode(self))
         with _local.spool(local) as archive:
             await transfer.to_file(link, link.rpc.files.ReadTree, request, archive, progress)
@@ -146,19 +146,22 @@ class AsyncPath(PurePath):
             yield self / info.name
 
     def glob(self, pattern: str) -> AsyncIterator[Self]:
-        """The paths below this that match. `**` is any depth, and no link is followed."""
-        return self._glob(Glob.of(pattern))
+        """The paths below this that match. `**` is any depth, and no link is followed.
+
+        A pattern that ends with `/` matches only directories.
+        """
+        return self._glob(Glob.of(pattern), files=not pattern.endswith("/"))
 
     def rglob(self, pattern: str) -> AsyncIterator[Self]:
         return self.glob(f"**/{pattern}")
 
-    async def _glob(self, glob: Glob) -> AsyncIterator[Self]:
+    async def _glob(self, glob: Glob, *, files: bool) -> AsyncIterator[Self]:
         async for info in self.scandir():
             rest = glob.after(info.name)
-            if rest.matched:
+            if rest.matched and (files or info.kind == "directory"):
                 yield self / info.name
             if info.kind == "directory" and rest.goes_deeper:
-                async for path in (self / info.name)._glob(rest):
+                async for path in (self / info.name)._glob(rest, files=files):
                     yield path
 
     async def mkdir(self, mode: int = 0o755, parents: bool = False, exist_ok: bool = False) -> None:

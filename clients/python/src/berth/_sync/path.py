@@ -114,7 +114,7 @@ class Path(PurePath):
             method = link.rpc.files.ReadFile
             transfer.save(link, method, self._read(), local, info.mode, progress)
             return
-        _local.refuse_link(local)
+        _local.check_target(local)
         request = pb.ReadTreeRequest(sandbox=self._sandbox, path=encode(self))
         with _local.spool(local) as archive:
             transfer.to_file(link, link.rpc.files.ReadTree, request, archive, progress)
@@ -145,19 +145,22 @@ class Path(PurePath):
             yield self / info.name
 
     def glob(self, pattern: str) -> Iterator[Self]:
-        """The paths below this that match. `**` is any depth, and no link is followed."""
-        return self._glob(Glob.of(pattern))
+        """The paths below this that match. `**` is any depth, and no link is followed.
+
+        A pattern that ends with `/` matches only directories.
+        """
+        return self._glob(Glob.of(pattern), files=not pattern.endswith("/"))
 
     def rglob(self, pattern: str) -> Iterator[Self]:
         return self.glob(f"**/{pattern}")
 
-    def _glob(self, glob: Glob) -> Iterator[Self]:
+    def _glob(self, glob: Glob, *, files: bool) -> Iterator[Self]:
         for info in self.scandir():
             rest = glob.after(info.name)
-            if rest.matched:
+            if rest.matched and (files or info.kind == "directory"):
                 yield self / info.name
             if info.kind == "directory" and rest.goes_deeper:
-                yield from (self / info.name)._glob(rest)
+                yield from (self / info.name)._glob(rest, files=files)
 
     def mkdir(self, mode: int = 0o755, parents: bool = False, exist_ok: bool = False) -> None:
         """The checks are calls of their own, so this is no lock."""
