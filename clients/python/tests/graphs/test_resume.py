@@ -250,6 +250,16 @@ def test_a_subgraph_that_starts_over_gets_the_files_that_it_began_with(rig, way)
     assert rig.resume(None, rig.state().config if way == "is replayed" else None) == ["1"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("named", "lines"), [(False, "2"), (True, "1")])
+def test_new_input_keeps_a_failed_subgraphs_steps_unless_it_names_the_checkpoint(rig, named, lines):
+    inner = chain({"x": rig.node("echo >>x"), "y": rig.node(DAMAGE, "wc -l <x")})
+    rig.compile(chain({"inner": inner.compile()}))
+    with pytest.raises(CommandFailed):
+        rig.start()
+    assert rig.start(rig.state().config if named else None) == [lines]
+
+
 def test_retrying_a_subgraph_undoes_all_of_its_steps(rig):
     inner = chain({"x": rig.node("echo >>x"), "y": rig.node(DAMAGE, "ls; wc -l <x")}).compile()
     builder = StateGraph(State).add_node("inner", inner, retry_policy=RETRY)
