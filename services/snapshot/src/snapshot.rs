@@ -92,6 +92,9 @@ impl Snapshots {
         snapshot.source.0.memory = taken?;
         if let Some(earlier) = same_as
             && self.is_same_as(&snapshot, &earlier).await?
+            // It may have been deleted meanwhile.
+            && let Some(earlier) = snapshots::get(&self.database.pool, earlier.uid).await?
+            && earlier.state == State::Ready
         {
             return self.undo_capture(snapshot.uid).await.map(|()| earlier);
         }
