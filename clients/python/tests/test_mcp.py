@@ -234,6 +234,8 @@ async def test_any_bytes_go_both_ways_and_a_picture_is_an_image(serve, sandbox):
         [image] = (await agent.client.call_tool("read_file", {"path": "plot.PNG"})).content
         assert (image.type, image.mime_type, image.data) == ("image", "image/png", encoded)
         await agent.refused("LIMIT_EXCEEDED", "read_file", path="huge.png")
+        await agent.sh("touch empty.png")
+        assert await agent("read_file", path="empty.png") == ["The file is empty."]
 
 
 async def test_an_edit_is_exact_and_edits_at_once_all_take_effect(serve, sandbox):
@@ -264,7 +266,8 @@ async def test_work_is_forked_compared_merged_and_undone(serve, client):
         assert len(pages) > 1
         assert "".join(pages).endswith("".join(f"+{n}\n" for n in range(1, 20_001)))
 
-        await agent("merge", **{"from": "try-1"})
+        [merged, *_] = await agent("merge", **{"from": "try-1"})
+        await agent("delete_workspace", name=re.search(r"before-merge-\w+", merged)[0])
         await agent.refused("MERGE_CONFLICT", "merge", **{"from": "try-2"})
         assert "C\tnote" in (await agent("merge", dry_run=True, **{"from": "try-2"}))[0]
         assert await agent.sh("cat note") == "first\n"

@@ -107,6 +107,9 @@ impl Server {
         let files = self.files(&sandbox).await?;
         if let Some(kind) = image_type(&path).filter(|_| !base64) {
             let image = BASE64_STANDARD.encode(read_whole(&files, &path, IMAGE_BYTES).await?);
+            if image.is_empty() {
+                return reply::line("The file is empty.".into());
+            }
             return Ok(CallToolResult::success(vec![ContentBlock::image(image, kind)]));
         }
         // An offset is where an earlier answer ended, and that had passed over the lines already.

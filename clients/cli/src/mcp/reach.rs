@@ -5,6 +5,8 @@
 //! fork that someone else made may have a wider policy, and is out of reach like all else. What is
 //! out of reach gets the same answer as what does not exist.
 
+use std::collections::HashSet;
+
 use berth_api::{
     Fault, Reason,
     name::{Kind, Name, check_id, id_of},
@@ -12,12 +14,15 @@ use berth_api::{
 use berth_client::{Client, Labels, Result, Sandbox, Snapshot};
 use berth_rules::Scope;
 use futures::{Stream, TryStreamExt, future::ready};
+use tokio::sync::Mutex;
 
 const LABEL: &str = "berth/mcp";
 
 pub struct Reach {
     client: Client,
     main: Sandbox,
+    /// The snapshots from before its merges, which have no labels.
+    adopted: Mutex<HashSet<String>>,
 }
 
 /// A sandbox or a snapshot that is within reach.
@@ -30,7 +35,13 @@ pub struct Workspace {
 
 impl Reach {
     pub async fn of(client: &Client, sandbox: &str) -> Result<Self> {
-        Ok(Self { main: client.get_sandbox(sandbox).await?, client: client.clone() })
+        let main = client.get_sandbox(sandbox).await?;
+        Ok(Self { main, client: client.clone(), adopted: Mutex::default() })
+    }
+
+    /// Has a snapshot count as made by the tools, for as long as this server runs.
+    pub async fn adopt(&self, snapshot: &str) {
+        self.adopted.lock().await.insert(id_of(snapshot).into());
     }
 
     pub fn main(&self) -> &str {
@@ -112,7 +123,7 @@ impl Reach {
             Kind::Sandbox => (self.made(&self.client.get_sandbox(id).await?.labels), false),
             _ => {
                 let snapshot = self.client.get_snapshot(id).await?;
-                let own = self.made(&snapshot.labels);
+                let own = self.made(&snapshot.labels) || self.adopted.lock().await.contains(id);
                 (own, own || is_of(&snapshot, &self.sandboxes().await?))
             }
         };

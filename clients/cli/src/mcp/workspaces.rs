@@ -216,6 +216,7 @@ impl Server {
             ..Default::default()
         };
         let merged = self.client.merge_with(request).await?;
+        self.reach.adopt(&merged.before).await;
         let lines = changes::merged(&merged).lines().map(String::from).collect::<Vec<_>>();
         let remarks = changes::remarks(&merged).chain(merged.review.iter().flat_map(review));
         reply::lines(lines.into_iter().chain(remarks), "diff shows every change.")
