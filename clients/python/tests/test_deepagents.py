@@ -271,6 +271,11 @@ def test_a_search_takes_any_name_and_any_text(request, debian, programs):
         assert grep() == paths[:3] and backend.delete("/workspace/src").error
 
 
+def test_a_search_for_several_lines_is_refused(backend):
+    backend.write("/workspace/file", "hello\n")
+    assert "one line" in backend.grep("hello\nworld", "/workspace").error
+
+
 def test_a_search_that_missed_something_says_so(sandbox, backend, monkeypatch):
     # More names than fit on one command line.
     sandbox.exec(

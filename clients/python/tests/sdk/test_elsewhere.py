@@ -39,8 +39,7 @@ def git_url(directory):
     return f"berth @ git+file://{directory}#subdirectory=clients/python"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 def test_it_installs_and_works_outside_the_checkout(source, tenant, shared, tmp_path):
     python = tmp_path / "venv/bin/python"
     run(UV, "venv", "--quiet", "--python", sys.executable, tmp_path / "venv")

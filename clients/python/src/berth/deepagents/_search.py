@@ -45,6 +45,9 @@ def grep(
     sandbox: Sandbox, root: Path, text: str, pattern: str | None, most: int | None
 ) -> GrepResult:
     whole = root.stat().kind == "directory"
+    if "\n" in text:
+        # grep would look for each of its lines alone.
+        raise Refusal("A search is for text within one line")
     search = _Search(sandbox, root if whole else root.parent)
     wanted = _matcher(pattern) if pattern else lambda _: True
 
