@@ -17,8 +17,9 @@ use berth_dev::Programs;
 
 use crate::{
     memory,
+    program::output,
     report::{Row, Target},
-    rig::{Rig, check_size, output, write_noise},
+    rig::{Rig, check_size, write_noise},
     runsc::Container,
     sample::Samples,
 };

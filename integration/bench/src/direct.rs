@@ -8,7 +8,8 @@ use berth_client::Sandbox;
 use berth_sys::namespace;
 
 use crate::{
-    rig::{Rig, output},
+    program::output,
+    rig::Rig,
     sealed::{self, ADDRESS},
 };
 

@@ -19,9 +19,10 @@ use walkdir::WalkDir;
 use crate::{
     dependencies::{Dependencies, ENOUGH, digest},
     fork::{empty_volume, file_path, write_files},
+    program::output,
     report::{Row, Target, Unit},
     restic::Repository,
-    rig::{Rig, output},
+    rig::Rig,
     sample::{Samples, timed},
 };
 

@@ -50,7 +50,7 @@ pub async fn many(rig: &Rig) -> Result<Vec<Row>> {
     };
     let mut samples = Samples::default();
     samples.take_uneven(3, 10, berth, baseline).await?;
-    let target = Some(Target::SpeedAtLeast(300.0));
+    let target = Some(Target::SpeedAtLeast(500.0));
     Ok(vec![Row::time("Fork a volume of 200,000 files", &samples, target)?])
 }
 

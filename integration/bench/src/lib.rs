@@ -9,10 +9,12 @@ mod copy;
 mod dependencies;
 mod diff;
 mod direct;
+mod docker;
 mod durable;
 mod egress;
 mod fleet;
 mod fork;
+mod history;
 mod hosts;
 mod live;
 mod memory;
@@ -21,12 +23,15 @@ mod mitmproxy;
 mod mock;
 mod mounts;
 mod moving;
+mod neighbour;
 mod pause;
 mod placement;
+mod program;
 mod python;
 mod quiet;
 mod regions;
 mod report;
+mod repository;
 mod restic;
 mod rig;
 mod runs;
@@ -72,25 +77,33 @@ const REGION: Setup = Setup { region: true, ..COLD };
 const BUCKETS: Setup = Setup { buckets: true, ..COLD };
 const SEALED: Setup = Setup { sealed: true, ..COLD };
 /// One spare, since two meshes' worth of idle ones would keep the machine from ever being quiet.
-const SEALED_WARM: Setup = Setup { spares: 1, ..SEALED };
+const PAIRED: Setup = Setup { spares: 1, ..COLD };
+const SEALED_WARM: Setup = Setup { sealed: true, ..PAIRED };
 const WARM_MICROVMS: Setup = Setup { runtime: Kind::Firecracker, ..WARM };
 const MICROVMS: Setup = Setup { spares: 0, ..WARM_MICROVMS };
 
 /// Neighbours with the same set-up share a mesh, unless it is a region, whose hosts they change,
 /// or sealed.
-const BENCHMARKS: [(&str, Setup, Benchmark); 56] = [
+const BENCHMARKS: &[(&str, Setup, Benchmark)] = &[
     ("create", COLD, |rig| sandbox::create_cold(rig).boxed_local()),
+    ("docker-create", COLD, |rig| docker::create(rig).boxed_local()),
     ("logging", COLD, |rig| runs::logging(rig).boxed_local()),
     ("events", COLD, |rig| runs::million(rig).boxed_local()),
     ("replicate", COLD, |rig| regions::replicate(rig).boxed_local()),
     ("telemetry", COLD, |rig| telemetry::exec_rate(rig).boxed_local()),
     ("scale", COLD, |rig| scale::hundred_thousand(rig).boxed_local()),
     ("paused-memory", COLD, |rig| pause::thousand(rig).boxed_local()),
+    ("many-snapshots", PAIRED, |rig| history::snapshots(rig).boxed_local()),
+    ("many-generations", PAIRED, |rig| history::generations(rig).boxed_local()),
     ("fork-small", WARM, |rig| fork::small(rig).boxed_local()),
     ("fork-large", WARM, |rig| fork::large(rig).boxed_local()),
     ("fork-dirty", WARM, |rig| fork::dirty(rig).boxed_local()),
     ("create-warm", WARM, |rig| sandbox::create_warm(rig).boxed_local()),
+    ("docker-create-warm", WARM, |rig| docker::create(rig).boxed_local()),
+    ("docker-fork", WARM, |rig| docker::fork(rig).boxed_local()),
     ("exec", WARM, |rig| sandbox::exec(rig).boxed_local()),
+    ("neighbour", WARM, |rig| neighbour::exec(rig).boxed_local()),
+    ("repository", WARM, |rig| repository::work(rig).boxed_local()),
     ("snapshot", WARM, |rig| sandbox::snapshot(rig).boxed_local()),
     ("sandbox-memory", WARM, |rig| memory::sandboxes(rig).boxed_local()),
     ("copy-in", WARM, |rig| copy::inward(rig).boxed_local()),
@@ -138,9 +151,13 @@ const BENCHMARKS: [(&str, Setup, Benchmark); 56] = [
     ("live-large", WARM_MICROVMS, |rig| microvms::times::fork(rig, true).boxed_local()),
 ];
 /// They take many minutes, so they run only when they are named.
-const SLOW: [&str; 4] = ["paused-memory", "durable-memory", "mount-small", "mount-small-far"];
+const SLOW: [&str; 5] =
+    ["many-snapshots", "paused-memory", "durable-memory", "mount-small", "mount-small-far"];
 /// They need something that the machine may lack, which must not end a whole run.
-const NEEDS: [(&str, Check); 4] = [
+const NEEDS: [(&str, Check); 7] = [
+    ("docker-create", docker::check),
+    ("docker-create-warm", docker::check),
+    ("docker-fork", docker::check),
     ("inject", mitmproxy::check),
     ("python-exec", python::sdk::check),
     ("python-copy", python::sdk::check),

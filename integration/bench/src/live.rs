@@ -13,28 +13,29 @@ use anyhow::{Context, Result, ensure};
 use berth_client::{Labels, Memory, Sandbox};
 
 use crate::{
+    program::output,
     report::{Row, Target},
-    rig::{Rig, output},
+    rig::Rig,
     runsc::Container,
     sample::Samples,
     server::{ASK, Servers},
 };
 
 pub async fn small(rig: &Rig) -> Result<Vec<Row>> {
-    one(rig, "a small server", 0, 11).await
+    one(rig, "a small server", 0, 11, 0.5).await
 }
 
 pub async fn large(rig: &Rig) -> Result<Vec<Row>> {
-    one(rig, "512 MiB", 512, 5).await
+    one(rig, "512 MiB", 512, 5, 0.9).await
 }
 
-async fn one(rig: &Rig, what: &str, mib: u64, rounds: usize) -> Result<Vec<Row>> {
+async fn one(rig: &Rig, what: &str, mib: u64, rounds: usize, most: f64) -> Result<Vec<Row>> {
     let Servers { sandbox, container } = Servers::start(rig, mib).await?;
     let berth = async || Ok([fork(rig, &sandbox, 1).await?, frozen(rig, &sandbox, mib).await?]);
     let baseline = async || by_hand(rig, &container, mib, 1, 1).await;
     let [forks, freezes] = Samples::take_several(rounds, berth, baseline).await?;
     Ok(vec![
-        Row::time(&format!("Live fork of {what}"), &forks, Some(Target::RatioAtMost(1.0)))?,
+        Row::time(&format!("Live fork of {what}"), &forks, Some(Target::RatioAtMost(most)))?,
         Row::time(&format!("Frozen to save {what}"), &freezes, None)?,
     ])
 }

@@ -15,7 +15,8 @@ use tokio::time::sleep;
 use crate::{
     direct::Direct,
     mock::SECRET,
-    rig::{Rig, output},
+    program::output,
+    rig::Rig,
     sealed::{ADDRESS, NAME},
 };
 

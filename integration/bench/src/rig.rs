@@ -9,7 +9,7 @@ use std::{
         process::CommandExt,
     },
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
     time::{Duration, Instant},
 };
 
@@ -25,6 +25,7 @@ use tempfile::TempDir;
 use crate::{
     hosts::SECOND,
     mock::Mock,
+    program::output,
     quiet,
     runsc::{Container, Runsc},
     sealed,
@@ -126,7 +127,7 @@ impl Rig {
             admin.cordon_host(SECOND).await?;
         }
         let tenant = pool.join("tenants").join(client.get_tenant("").await?.uid);
-        let root = busybox(&directory.path().join("image"))?;
+        let root = busybox(&directory.path().join(IMAGE))?;
         let image = client.import_image(IMAGE, root, Labels::new()).await?.uid;
         client.wait_image_with(IMAGE, Some(UPLOAD_PATIENCE)).await?;
         let (own, runsc) = (pool.join("baselines"), Runsc::new(directory.path().join("runsc")));
@@ -159,6 +160,11 @@ impl Rig {
     /// The certificate that the mock's is signed with.
     pub fn mock_roots(&self) -> PathBuf {
         self.directory.path().join(MOCK_ROOTS)
+    }
+
+    /// The directory that its image was made of.
+    pub fn image_root(&self) -> PathBuf {
+        self.directory.path().join(IMAGE)
     }
 
     /// Makes a policy of all of a file but its name, and returns that.
@@ -227,21 +233,23 @@ impl Rig {
     }
 
     pub fn container_of(&self, like: &Sandbox, program: &[&str]) -> Result<Container> {
-        self.container_with(like, program, self.subvolume(None, false)?)
+        self.container_with(&self.image, like, program, self.subvolume(None, false)?)
     }
 
     /// Its workspace is `mount`, which is not cached, since it may change underneath.
     pub fn container_on(&self, like: &Sandbox, mount: PathBuf) -> Result<Container> {
-        self.container_with(like, &["sleep", "86400"], mount)?.uncached()
+        self.container_with(&self.image, like, &["sleep", "86400"], mount)?.uncached()
     }
 
-    fn container_with(
+    /// `image` is a uid.
+    pub fn container_with(
         &self,
+        image: &str,
         like: &Sandbox,
         program: &[&str],
         workspace: PathBuf,
     ) -> Result<Container> {
-        let root = self.subvolume(Some(&self.tree("images", &self.image)), false)?;
+        let root = self.subvolume(Some(&self.tree("images", image)), false)?;
         fs::create_dir_all(root.join("workspace"))?;
         let limits = like.resources.context("the sandbox has no limits")?.into();
         let program = program.iter().map(|&word| word.into()).collect();
@@ -314,6 +322,11 @@ impl Rig {
                 self.client.wait_snapshot_with(&snapshot.name, true, Some(UPLOAD_PATIENCE)).await?;
             }
         }
+        self.calm().await
+    }
+
+    /// The same, but for the uploads.
+    pub async fn calm(&self) -> Result<()> {
         quiet::refilled(&self.host(), self.setup.spares).await?;
         self.flush()?;
         quiet::machine().await
@@ -360,15 +373,6 @@ pub fn busybox(root: &Path) -> Result<Source> {
     fs::copy("/bin/busybox", bin.join("busybox")).context("busybox-static is not installed")?;
     APPLETS.iter().try_for_each(|applet| symlink("busybox", bin.join(applet)))?;
     Ok(Source::directory(root))
-}
-
-/// Runs a program of this machine that must succeed, and returns its output.
-pub fn output(command: &mut Command) -> Result<String> {
-    let output = command.process_group(0).stdin(Stdio::null()).output();
-    let output = output.with_context(|| format!("cannot run {:?}", command.get_program()))?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{:?} failed: {}", command.get_program(), said.trim());
-    Ok(String::from_utf8(output.stdout)?)
 }
 
 /// Writes a file that does not compress, and leaves it unflushed.

@@ -8,8 +8,9 @@ use futures::TryStreamExt;
 
 use crate::{
     fork::{empty_volume, file_path, write_files},
+    program::output,
     report::{Row, Target},
-    rig::{IMAGE, Rig, Setup, output},
+    rig::{IMAGE, Rig, Setup},
     sample::{Samples, sized, timed},
 };
 

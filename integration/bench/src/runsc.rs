@@ -5,7 +5,6 @@
 
 use std::{
     fs,
-    io::Read,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -13,14 +12,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use berth_dev::Programs;
 use berth_gvisor::FLAGS;
 use berth_runtime::Limits;
 use rustix::mount::{UnmountFlags, unmount};
 use serde_json::json;
 
-use crate::rig::output;
+use crate::program::{first_output, output};
 
 /// A sandbox's workspace is cached as its root is. A container's is a mount, and needs this to be.
 const CACHE_WORKSPACE: &str = "--file-access-mounts=exclusive";
@@ -176,14 +175,7 @@ impl Container {
         program: &[&str],
         expected: &str,
     ) -> Result<Duration> {
-        let mut exec = self.command("exec").args(program).stdout(Stdio::piped()).spawn()?;
-        let (mut stdout, mut said) = (exec.stdout.take().context("no output")?, vec![0]);
-        let first = stdout.read_exact(&mut said);
-        let time = start.elapsed();
-        let heard = first.and_then(|()| stdout.read_to_end(&mut said)).is_ok();
-        let right = exec.wait()?.success() && heard && said == expected.as_bytes();
-        ensure!(right, "{program:?} gave \"{}\" in a container", said.escape_ascii());
-        Ok(time)
+        first_output(start, self.command("exec").args(program), expected)
     }
 }
 

@@ -1,17 +1,24 @@
 //! Creating a sandbox, running a program in it, taking its snapshot, and rolling it back.
 
-use std::{cell::RefCell, fs, path::PathBuf, process::Command, time::Instant};
+use std::{
+    cell::RefCell,
+    fs,
+    path::PathBuf,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use berth_client::{Labels, Sandbox};
 
 use crate::{
+    program::output,
     report::{Row, Target},
-    rig::{IMAGE, Rig, Setup, output},
+    rig::{IMAGE, Rig, Setup},
     sample::{Samples, sized, timed},
 };
 
-const ECHO: [&str; 2] = ["echo", "!"];
+pub const ECHO: [&str; 2] = ["echo", "!"];
 
 /// On a host that keeps no spares.
 pub async fn create_cold(rig: &Rig) -> Result<Vec<Row>> {
@@ -24,18 +31,20 @@ pub async fn create_warm(rig: &Rig) -> Result<Vec<Row>> {
     Ok(vec![Row::time("Warm create to first output", &create(rig).await?, target)?])
 }
 
-/// The baseline is `runsc create`, `start` and `exec`, on a bundle that is ready. Each sandbox is
-/// then stopped, since idle ones use CPU too.
+/// The sandbox is then stopped, since idle ones use CPU too.
+pub async fn create_to_output(rig: &Rig) -> Result<Duration> {
+    rig.rest().await?;
+    let start = Instant::now();
+    let sandbox = rig.sandbox().await?;
+    let time = rig.first_output(start, &sandbox, &ECHO, "!\n").await?;
+    rig.client.stop_sandbox(&sandbox.name).await?;
+    Ok(time)
+}
+
+/// The baseline is `runsc create`, `start` and `exec`, on a bundle that is ready.
 async fn create(rig: &Rig) -> Result<Samples> {
     let like = rig.sandbox().await?;
-    let berth = async || {
-        rig.rest().await?;
-        let start = Instant::now();
-        let sandbox = rig.sandbox().await?;
-        let time = rig.first_output(start, &sandbox, &ECHO, "!\n").await?;
-        rig.client.stop_sandbox(&sandbox.name).await?;
-        Ok(time)
-    };
+    let berth = async || create_to_output(rig).await;
     let baseline = async || {
         let container = rig.container(&like)?;
         rig.rest().await?;

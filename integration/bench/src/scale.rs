@@ -11,8 +11,9 @@ use tokio::time::sleep;
 use crate::{
     fleet::{Fleet, PREFIX},
     memory,
+    program::output,
     report::{Row, Target},
-    rig::{Rig, output},
+    rig::Rig,
     sample::{Samples, sized, timed},
 };
 

@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use berth_client::Sandbox;
 
 use crate::{
+    program::output,
     report::{Row, Target},
-    rig::{Rig, output},
+    rig::Rig,
     sample::{Samples, sized, timed},
     toolbox::{Toolbox, copy},
 };

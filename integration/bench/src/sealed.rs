@@ -7,7 +7,7 @@ use berth_sys::namespace;
 use tempfile::NamedTempFile;
 use tokio::{runtime::Builder, sync::oneshot};
 
-use crate::rig::output;
+use crate::program::output;
 
 pub const NAME: &str = "api.mock.test";
 pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 10);

@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result};
 use berth_client::{Labels, Sandbox};
 
-use crate::rig::{Rig, UPLOAD_PATIENCE, busybox, output};
+use crate::{
+    program::output,
+    rig::{Rig, UPLOAD_PATIENCE, busybox},
+};
 
 /// The root of an image to be, which has busybox.
 pub struct Toolbox<'a> {

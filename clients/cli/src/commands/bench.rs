@@ -8,7 +8,7 @@ use crate::{context::Context, output, signals::Signals};
 
 #[derive(Args)]
 pub struct Bench {
-    /// The ones to run; without any, all but paused-memory, durable-memory and the two mount-small
+    /// The ones to run; without any, all but many-snapshots, paused-memory, durable-memory and the two mount-small
     #[arg(value_name = "NAME", value_parser = PossibleValuesParser::new(berth_bench::names()))]
     names: Vec<String>,
     /// What to run sandboxes under; the baseline is that runtime, bare

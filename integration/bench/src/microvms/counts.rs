@@ -9,8 +9,9 @@ use walkdir::WalkDir;
 use super::{BALLAST, BALLAST_MIB, fill};
 use crate::{
     memory::{IDLE, of_instances},
+    program::output,
     report::{Row, Target, Unit},
-    rig::{Rig, output},
+    rig::Rig,
     sample::Samples,
     toolbox::Toolbox,
 };

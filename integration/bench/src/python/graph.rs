@@ -12,8 +12,9 @@ use futures::TryStreamExt;
 
 use super::Script;
 use crate::{
+    program::output,
     report::{Row, Target},
-    rig::{IMAGE, Rig, WRITE_MARK, output},
+    rig::{IMAGE, Rig, WRITE_MARK},
     sample::{Samples, sized, timed},
 };
 

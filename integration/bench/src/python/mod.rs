@@ -21,10 +21,7 @@ use tokio::{
     sync::Mutex,
 };
 
-use crate::{
-    memory,
-    rig::{Rig, output},
-};
+use crate::{memory, program::output, rig::Rig};
 
 const INTERPRETER: &str = "BERTH_BENCH_PYTHON";
 
