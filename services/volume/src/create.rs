@@ -2,7 +2,7 @@
 //! chosen here, so that a repeat finds the same one.
 
 use berth_api::{
-    Fault,
+    Fault, Reason,
     limits::{self, GIB, Labels, MIB, TIB},
     mesh::v1::Source,
     name::Kind,
@@ -12,7 +12,7 @@ use berth_store::{Attempt, Request, Result};
 
 use crate::{
     Volumes,
-    store::{self, Kin, NewVolume, Volume},
+    store::{self, Kin, NewVolume, State, Volume},
 };
 
 pub const DEFAULT_SIZE: u64 = 10 * GIB;
@@ -65,7 +65,19 @@ impl Volumes {
             transaction.commit().await?;
             Ok((volume, lock))
         };
-        let made = match request.once(&self.database, commit).await? {
+        let attempt = match request.once(&self.database, commit).await {
+            // What an earlier attempt left may have yet to be deleted.
+            Err(clash) if clash.reason() == Reason::AlreadyExists => {
+                return Err(match store::find(&self.database.pool, tenant, id).await {
+                    Ok(found) if found.state != State::Deleting => clash,
+                    _ => {
+                        Reason::Unavailable.because(format!("{clash}, and is being deleted")).into()
+                    }
+                });
+            }
+            attempt => attempt?,
+        };
+        let made = match attempt {
             Attempt::First((volume, lock)) => self.advance(volume, &lock).await?,
             Attempt::Repeat(uid) => {
                 self.settle(uid.into(), &self.database.lock(uid).await?).await?

@@ -49,13 +49,30 @@ impl Scheduler {
             let Err(error) = made else { return made };
             match error.reason() {
                 Reason::NoCapacity | Reason::HostLost if placed => earlier = Some(error),
-                // What the earlier try left has yet to be deleted.
+                // What an earlier try or attempt left may have yet to be deleted.
+                Reason::AlreadyExists if !placed && !self.is_any_kept(tenant, ids).await? => {
+                    let later =
+                        Reason::Unavailable.because(format!("{error}, and is being deleted"));
+                    return Err(earlier.unwrap_or(later.into()));
+                }
                 Reason::AlreadyExists => return Err(earlier.unwrap_or(error)),
                 _ => return Err(error),
             }
             self.measure(Instant::now()).await?;
         }
         Err(earlier.unwrap_or_else(|| Refusal::Overtaken.into()))
+    }
+
+    /// Whether one of these names is that of a sandbox which is not being deleted.
+    async fn is_any_kept(&self, tenant: &Tenant, ids: &[String]) -> Result<bool> {
+        for id in ids {
+            match sandboxes::find(&self.database.pool, tenant.uid, id).await {
+                Ok(found) if found.state != State::Deleting => return Ok(true),
+                Err(error) if error.reason() != Reason::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(false)
     }
 
     /// Sets `placed` if the sandboxes were committed, by this attempt or an earlier one.
