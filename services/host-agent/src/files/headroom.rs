@@ -15,6 +15,9 @@ use crate::{
     sandbox::Run,
 };
 
+/// btrfs refuses writes before it counts nothing as free.
+const LEAST_FREE: u64 = 16 << 20;
+
 /// Lasts until it is dropped.
 pub struct Headroom<'a> {
     host: &'a Host,
@@ -33,8 +36,17 @@ impl Host {
         Headroom { host: self, tenant: opened.then_some(tenant) }
     }
 
-    /// A guest whose write was refused knows only that its disk has failed.
+    pub fn is_pool_full(&self) -> bool {
+        self.pool.free_bytes().is_ok_and(|free| free < LEAST_FREE)
+    }
+
+    /// A guest whose write was refused knows only that its disk has failed. And gVisor, which maps its
+    /// scratch space from the pool, crashes if that has no room for a page.
     pub fn unless_full(&self, instance: &Instance, tenant: TenantUid, error: Error) -> Error {
+        if self.is_pool_full() {
+            tracing::info!(%error, "a guest has failed while the pool is full");
+            return Error::Io(io::ErrorKind::StorageFull.into());
+        }
         if self.has_disks(instance) && self.pool.is_full(tenant.into()).unwrap_or(false) {
             tracing::info!(%error, "a guest has failed while its tenant is full");
             return Error::Io(io::ErrorKind::QuotaExceeded.into());

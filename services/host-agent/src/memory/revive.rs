@@ -4,6 +4,8 @@
 //! to be replaced. Its processes are still held then. Only once its agent answers is the old state
 //! given up, so memory that will not load changes nothing.
 
+use std::io::ErrorKind;
+
 use berth_api::limits::quote;
 use berth_pool::{Area, Tree};
 use berth_runtime::Stage;
@@ -151,6 +153,7 @@ impl Host {
                 Err(problem) => problem,
             },
         };
-        Err(Error::Unusable(spare.blame(problem)))
+        let error = Error::Unusable(spare.blame(problem));
+        Err(if self.is_pool_full() { Error::Io(ErrorKind::StorageFull.into()) } else { error })
     }
 }

@@ -175,7 +175,10 @@ impl Host {
             (Cause::OutOfMemory, "it ran out of memory")
         } else {
             tracing::error!(%sandbox, panic = self.runtime_of(&run.instance).last_words(&run.instance), "a sandbox crashed");
-            (Cause::Crashed, "its runtime ended by itself")
+            match self.is_pool_full() {
+                true => (Cause::Crashed, "its runtime ended while its host's pool was full"),
+                false => (Cause::Crashed, "its runtime ended by itself"),
+            }
         };
         self.drop_bounds(run).await;
         self.runs.remove(run);
