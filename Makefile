@@ -32,7 +32,7 @@ MARKS := not slow
 TYPED = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!clients/python/src' ':!**/tests/**')
 
 .PHONY: setup packages python guest build release test test-python test-full test-firecracker lint lint-python \
-	demo bench dist references generate
+	soak demo bench dist references generate
 
 ## Installs what is missing, and builds the static guest agent.
 setup: guest
@@ -74,6 +74,11 @@ test-full: PACKAGES = --kubernetes
 test-full: MARKS =
 test-full: override TESTS += --include-ignored
 test-full: test demo
+
+## The soak test, with a new seed unless BERTH_TEST_SEED gives one, until FAULTS have been injected.
+soak: build
+	BERTH_SOAK_FAULTS=$(or $(FAULTS),2000) BERTH_TEST_SEED=$${BERTH_TEST_SEED:-$$(date +%s)} \
+		cargo test --locked --workspace --test mesh -- --nocapture soak::
 
 ## The black-box tests under Firecracker. BERTH_FIRECRACKER and BERTH_JAILER name its programs.
 test-firecracker: setup

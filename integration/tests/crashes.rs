@@ -11,10 +11,7 @@ use berth_client::{Source, command};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{
-    events::sql,
-    harness::{Mesh, Tenant, all, busybox, eventually},
-};
+use crate::harness::{Mesh, Tenant, all, busybox, eventually, refused, sql};
 
 const PROCESSES: [&str; 8] =
     ["gateway", "policy", "scheduler", "volume", "snapshot", "host-1", "redis", "postgres"];
@@ -155,4 +152,25 @@ async fn sandboxes_run_on_through_every_restart_and_say_why_they_end() {
     eventually("the crash is recorded", async || ending().await == Some(Cause::Crashed)).await;
     tenant.start_sandbox("box").await.unwrap();
     assert_eq!(tenant.sh("box", "echo back").await, "back");
+}
+
+#[tokio::test]
+async fn a_name_whose_deletion_was_cut_off_is_waited_for_and_not_called_taken() {
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await.patient();
+    let once = tenant.with_retry_for(Duration::ZERO);
+    let busybox = Sandbox { image: "busybox".into(), ..Default::default() };
+    tenant.sandbox("box").await;
+    tenant.create_volume("spare", Volume::default()).await.unwrap();
+
+    tenant.mesh.take_down("snapshot");
+    refused(once.delete_volume("spare").await, Reason::Unavailable, "");
+    refused(once.create_volume("spare", Volume::default()).await, Reason::Unavailable, "deleted");
+    tenant.mesh.bring_up("snapshot");
+    tenant.create_volume("spare", Volume::default()).await.unwrap();
+
+    tenant.mesh.take_down("volume");
+    refused(once.delete_sandbox("box", true).await, Reason::Unavailable, "");
+    refused(once.create_sandbox("box", busybox).await, Reason::Unavailable, "deleted");
+    tenant.mesh.bring_up("volume");
+    tenant.sandbox("box").await;
 }

@@ -21,7 +21,7 @@ use tokio::{
 };
 
 use crate::harness::{
-    Mesh, NO_TIMER, Tenant, all, captured, eventually, programs, refused, seconds,
+    Mesh, NO_TIMER, Tenant, all, captured, eventually, programs, refused, seconds, sql,
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -71,17 +71,6 @@ pub fn replica(mesh: &Mesh) -> (Child, String) {
     command.env("BERTH_DATABASE_URL", manifest.database_url());
     command.env("BERTH_REDIS_URL", manifest.redis_url());
     (command.stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap(), format!("http://{address}"))
-}
-
-/// For what only time or an older release would do to the database, or only it can show.
-pub async fn sql(mesh: &Mesh, statements: &str) -> String {
-    sql_at(&mesh.dev.manifest.database_url(), statements).await
-}
-
-pub async fn sql_at(url: &str, statements: &str) -> String {
-    let output = Command::new("psql").args([url, "-XAtqc", statements]).output().await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
 fn states(events: &[SandboxEvent]) -> Vec<State> {

@@ -43,6 +43,7 @@ mod runtimes;
 mod scopes;
 mod settings;
 mod snapshots;
+mod soak;
 mod telemetry;
 mod tenants;
 mod transport;

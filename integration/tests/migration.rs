@@ -2,10 +2,7 @@
 
 use std::process::Command;
 
-use crate::{
-    events::{sql, sql_at},
-    harness::{Mesh, programs},
-};
+use crate::harness::{Mesh, programs, sql, sql_at};
 
 const SERVICES: [&str; 5] = ["data-mount", "policy", "scheduler", "snapshot", "volume"];
 

@@ -4,10 +4,7 @@ use std::cell::Cell;
 
 use rustix::process::Signal;
 
-use crate::{
-    events::sql,
-    harness::{Mesh, NO_TIMER, Tenant, all, eventually},
-};
+use crate::harness::{Mesh, NO_TIMER, Tenant, all, eventually, sql};
 
 /// What a later release may do: it adds a column to every table, and notes its migrations.
 const LATER_RELEASE: &str = "DO $$ DECLARE it record; BEGIN

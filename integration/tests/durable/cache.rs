@@ -1,35 +1,15 @@
 //! A host's files are a cache of what is durable, and the only copy of what is not.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use berth_api::{Reason, limits::MIB};
-use tempfile::TempDir;
 
-use crate::harness::{Mesh, NO_TIMER, Tenant, busybox, eventually, noise, refused};
-
-/// A small filesystem, unmounted when dropped.
-struct Tmpfs(TempDir);
-
-impl Tmpfs {
-    fn mount() -> Self {
-        let made = Self(TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap());
-        let mut mount = Command::new("mount");
-        mount.args(["-t", "tmpfs", "-o", "size=24m", "berth-test"]).arg(made.0.path());
-        assert!(mount.status().unwrap().success());
-        made
-    }
-}
-
-impl Drop for Tmpfs {
-    fn drop(&mut self) {
-        Command::new("umount").arg("--lazy").arg(self.0.path()).status().unwrap();
-    }
-}
+use crate::harness::{Mesh, NO_TIMER, SmallDisk, Tenant, busybox, eventually, noise, refused};
 
 #[tokio::test]
 async fn a_full_store_says_so_and_a_host_evicts_only_what_is_durable() {
-    let disk = Tmpfs::mount();
-    let (store, ballast) = (disk.0.path().join("store"), disk.0.path().join("ballast"));
+    let disk = SmallDisk::new(24 * MIB);
+    let (store, ballast) = (disk.path().join("store"), disk.path().join("ballast"));
     fs::create_dir(&store).unwrap();
     let store = ("BERTH_OBJECT_STORE", store.to_str().unwrap());
     let tenant = Tenant::on(&Mesh::with(&[NO_TIMER, store, ("BERTH_CACHE_SIZE", "1KiB")])).await;

@@ -13,7 +13,6 @@ use super::{
     API, BEARER, TOKEN, VERSIONS, mentions,
     sealed::{sealed, sealed_alone, sealed_with_store},
     site::Site,
-    unavailable::proxy,
 };
 use crate::harness::{all, eventually, refused};
 
@@ -182,7 +181,7 @@ fn an_outcome_that_is_lost_stays_unknown_until_a_person_settles_it() {
             site.start_process("box", command(["sh", "-c", &script])).await.unwrap();
             eventually("it has been sent", async || site.sent(path) == 1).await;
             if done {
-                kill_process(proxy(site).unwrap(), Signal::KILL).unwrap();
+                kill_process(site.mesh.proxy_of("host-1").unwrap(), Signal::KILL).unwrap();
             } else {
                 site.stop_sandbox("box").await.unwrap();
                 site.start_sandbox("box").await.unwrap();

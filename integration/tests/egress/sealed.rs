@@ -54,7 +54,7 @@ pub struct World {
 pub fn sealed(test: impl AsyncFnOnce(&Site) + Send) {
     static SHARED: Mutex<Weak<World>> = Mutex::new(Weak::new());
     let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-    let world = shared.upgrade().unwrap_or_else(|| World::new(&[]));
+    let world = shared.upgrade().unwrap_or_else(|| World::new(|_| ()));
     *shared = Arc::downgrade(&world);
     drop(shared);
     world.run(test);
@@ -62,7 +62,12 @@ pub fn sealed(test: impl AsyncFnOnce(&Site) + Send) {
 
 /// The same, in a world that the test may break. `settings` win over the usual ones.
 pub fn sealed_alone(settings: &[Setting], test: impl AsyncFnOnce(&Site) + Send) {
-    World::new(settings).run(test);
+    sealed_as(|dev| _ = dev.envs(settings.iter().copied()), test);
+}
+
+/// The same, where `adjust` has the last word on the command `berth dev`.
+pub fn sealed_as(adjust: impl FnOnce(&mut Command) + Send, test: impl AsyncFnOnce(&Site) + Send) {
+    World::new(adjust).run(test);
 }
 
 /// The same, on a mesh that has an object store.
@@ -72,15 +77,15 @@ pub fn sealed_with_store(test: impl AsyncFnOnce(&Site) + Send) {
 }
 
 impl World {
-    fn new(settings: &[Setting]) -> Arc<Self> {
+    fn new(adjust: impl FnOnce(&mut Command) + Send) -> Arc<Self> {
         let network = namespace::new_network().unwrap();
-        let inside = || Self::furnish(network.try_clone()?, settings);
+        let inside = || Self::furnish(network.try_clone()?, adjust);
         namespace::with_private_mounts(|| namespace::in_network(network.as_fd(), inside))
             .unwrap()
             .into()
     }
 
-    fn furnish(network: OwnedFd, settings: &[Setting]) -> io::Result<Self> {
+    fn furnish(network: OwnedFd, adjust: impl FnOnce(&mut Command)) -> io::Result<Self> {
         let_go_of_other_meshes()?;
         ip("link set lo up");
         for address in [OUTSIDE, BLOCKED, PRIVATE] {
@@ -119,7 +124,7 @@ impl World {
             dev.env("BERTH_OTLP_ENDPOINT", &traces.endpoint).env("OTEL_BSP_SCHEDULE_DELAY", "200");
             // With no store, no time goes to uploading each test's image.
             dev.env("BERTH_OBJECT_STORE", "").env("BERTH_LOG", "info,berth=debug");
-            dev.envs(settings.iter().copied());
+            adjust(dev);
         });
         let mounts = File::open("/proc/thread-self/ns/mnt")?;
         Ok(Self {

@@ -1,26 +1,15 @@
 //! With the proxy, the policy service or the host agent down, nothing opens up.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 
 use super::{
     API, BEARER, OPEN, TOKEN,
     sealed::{OUTSIDE, sealed_alone},
     site::Site,
 };
-use crate::harness::{Shell, eventually, names};
-
-/// The child of this mesh's host agent.
-pub fn proxy(site: &Site) -> Option<Pid> {
-    let agent = site.mesh.dev.pid("host-1").ok()?.as_raw_nonzero();
-    let is_it = |pid: &String| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-        status.starts_with("Name:\tberth-egress\n")
-            && status.contains(&format!("\nPPid:\t{agent}\n"))
-    };
-    Pid::from_raw(names(Path::new("/proc")).into_iter().find(is_it)?.parse().ok()?)
-}
+use crate::harness::{Shell, eventually};
 
 /// Tries a name that is allowed, and a name and an address that are not.
 async fn try_to_get_out(site: &Site) {
@@ -45,7 +34,7 @@ fn nothing_opens_up_in_an_outage_and_all_works_after_it() {
         site.start_with("box", &[API, OPEN]).await;
         let incarnation = site.incarnation("box").await;
 
-        let first = proxy(site).expect("the proxy runs");
+        let first = site.mesh.proxy_of("host-1").expect("the proxy runs");
         let status =
             fs::read_to_string(format!("/proc/{}/status", first.as_raw_nonzero())).unwrap();
         assert!(status.contains("CapEff:\t0000000000000000") && !status.contains("Uid:\t0"));
@@ -53,7 +42,7 @@ fn nothing_opens_up_in_an_outage_and_all_works_after_it() {
         try_to_get_out(site).await;
         kill_process(first, Signal::KILL).unwrap();
         await_working(site, "/after-the-proxy").await;
-        assert_ne!(proxy(site), Some(first));
+        assert_ne!(site.mesh.proxy_of("host-1"), Some(first));
 
         // The gateway needs the policy service too, so the sandbox is left to try by itself.
         let script = format!(
@@ -81,7 +70,7 @@ fn nothing_opens_up_in_an_outage_and_all_works_after_it() {
         let before = calls();
         await_rounds().await;
         site.mesh.bring_up("host-1");
-        eventually("there is a proxy", async || proxy(site).is_some()).await;
+        eventually("there is a proxy", async || site.mesh.proxy_of("host-1").is_some()).await;
         await_rounds().await;
         assert_eq!(calls(), before);
 

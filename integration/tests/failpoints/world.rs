@@ -1,36 +1,11 @@
 //! One sandbox that lives through every trial, and all the writes that it has acknowledged.
 
-use std::{ffi::OsStr, time::Duration};
+use std::time::Duration;
 
 use berth_client::Client;
 
 use super::control::Control;
-use crate::{
-    events::sql,
-    harness::{
-        HOSTS, Mesh, NO_TIMER, Shell, Tenant, all, eventually, eventually_empty, objects_in,
-    },
-};
-
-/// Where there are no rows when nobody has anything. Tombstones expire by themselves.
-const TABLES: &[&str] = &[
-    "scheduler.sandboxes",
-    "scheduler.holders",
-    "scheduler.discards",
-    "volume.volumes",
-    // The lineage is pruned by one generation at a time, and restores have made a long one.
-    "snapshot.snapshots WHERE state <> 'collected'",
-    "snapshot.images",
-    "snapshot.holds",
-    "snapshot.merges",
-    "snapshot.baselines",
-    "snapshot.manifests",
-    "volume.marks",
-    "snapshot.uploads",
-    "snapshot.copies",
-    "snapshot.stored WHERE state <= 'durable'",
-    "snapshot.heads WHERE snapshot_uid IS NOT NULL",
-];
+use crate::harness::{HOSTS, Mesh, NO_TIMER, Shell, Tenant, all, eventually};
 
 pub struct World {
     pub tenant: Tenant,
@@ -88,22 +63,8 @@ impl World {
         for host in HOSTS {
             tenant.await_vacated(host, &[]).await;
         }
-        eventually_empty("rows that leaked", async || {
-            let mut rows = Vec::new();
-            for table in TABLES {
-                let found = sql(mesh, &format!("SELECT * FROM {table}")).await;
-                rows.extend(found.lines().map(|row| format!("{table}: {row}")));
-            }
-            rows
-        })
-        .await;
-        eventually_empty("objects that leaked", async || {
-            self.admin.collect_garbage(false, "").await.unwrap();
-            let everyones = objects_in(mesh.dev.directory.join("objects"));
-            let is_data = |name: &OsStr| name == "packs" || name == "records";
-            Vec::from_iter(everyones.into_keys().filter(|path| path.iter().any(is_data)))
-        })
-        .await;
+        mesh.await_no_rows().await;
+        mesh.await_no_objects(&mesh.dev.directory.join("objects")).await;
         let tenants = async || all(self.admin.list_tenants(<_>::default())).await.len();
         eventually("only this tenant and `dev` are left", async || tenants().await == 2).await;
     }

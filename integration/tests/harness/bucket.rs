@@ -1,6 +1,12 @@
 //! What is durable: through the API, and as objects in the directory that is a mesh's store.
 
-use std::{collections::BTreeMap, fs, path::PathBuf, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
 
 use berth_api::{
     Fault,
@@ -11,7 +17,7 @@ use berth_client::{SnapshotOptions, Source};
 use futures::TryStreamExt;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
-use super::{Mesh, Tenant, eventually, in_time, names};
+use super::{Mesh, Tenant, eventually, eventually_empty, in_time, names, patience};
 
 /// The size of each object, by its file.
 pub type Objects = BTreeMap<PathBuf, u64>;
@@ -52,6 +58,18 @@ impl Mesh {
 
     pub async fn scrub(&self) -> Result<ScrubResponse, Fault> {
         self.admin().scrub("").await
+    }
+
+    /// For when every tenant has deleted all that it had. `store` is the mesh's.
+    pub async fn await_no_objects(&self, store: &Path) {
+        let admin = self.admin().with_retry_for(patience());
+        eventually_empty("objects that leaked", async || {
+            admin.collect_garbage(false, "").await.unwrap();
+            let is_data = |name: &OsStr| name == "packs" || name == "records";
+            let everyones = objects_in(store.into()).into_keys();
+            Vec::from_iter(everyones.filter(|path| path.iter().any(is_data)))
+        })
+        .await;
     }
 
     pub async fn assert_undamaged(&self) {

@@ -9,8 +9,9 @@ use berth_api::{
     common::v1::{DurablePoint, Recovery},
     scheduler::v1::{Sandbox, host, sandbox::State},
 };
+use rustix::process::Pid;
 
-use super::{Instance, Mesh, Tenant, eventually, eventually_none, names};
+use super::{Instance, Mesh, Tenant, eventually, eventually_none, names, processes_whose};
 
 /// A variable for `berth dev`.
 pub type Setting<'a> = (&'a str, &'a str);
@@ -68,9 +69,21 @@ impl Mesh {
         self.dev.bring_up(process).unwrap();
     }
 
-    /// The instances of a host that keeps no spares.
+    pub fn directory_of(&self, host: &str) -> PathBuf {
+        self.dev.directory.join("hosts").join(host)
+    }
+
+    /// The egress proxy that a host's agent runs.
+    pub fn proxy_of(&self, host: &str) -> Option<Pid> {
+        let children =
+            processes_whose("status", &format!("\nPPid:\t{}\n", self.dev.pid(host).ok()?));
+        let proxies = processes_whose("comm", "berth-egress\n");
+        Pid::from_raw(children.iter().find(|pid| proxies.contains(pid))?.parse().ok()?)
+    }
+
+    /// The instances of a host, with its spares.
     pub fn instances_on(&self, host: &str) -> Vec<Instance> {
-        Instance::all(&self.dev.directory.join("hosts").join(host))
+        Instance::all(&self.directory_of(host))
     }
 }
 
@@ -93,7 +106,7 @@ impl Tenant {
 
     /// This tenant's part of a host's pool.
     pub fn pool_on(&self, host: &str) -> PathBuf {
-        self.mesh.dev.directory.join("hosts").join(host).join("pool/tenants").join(&self.uid)
+        self.mesh.directory_of(host).join("pool/tenants").join(&self.uid)
     }
 
     /// This tenant's subvolumes on a host, as `AREA/UID`.

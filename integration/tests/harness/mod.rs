@@ -1,6 +1,8 @@
 //! What the tests share: meshes, tenants, a small image, and waiting.
 
 mod bucket;
+mod database;
+mod disk;
 mod hosts;
 mod image;
 mod instance;
@@ -23,6 +25,8 @@ use futures::TryStreamExt;
 
 pub use self::{
     bucket::{captured, noise, objects_in},
+    database::{sql, sql_at},
+    disk::SmallDisk,
     hosts::{FAST_TIMER, HOSTS, NO_TIMER, SHORT_LEASE, Setting, other_host, went_back},
     image::busybox,
     instance::{Instance, processes_whose},

@@ -12,10 +12,7 @@ use futures::{StreamExt, TryStreamExt, future::try_join_all};
 use uuid::Uuid;
 
 use super::CODER;
-use crate::{
-    events::sql,
-    harness::{Tenant, all, eventually, in_time, refused},
-};
+use crate::harness::{Tenant, all, eventually, in_time, refused, sql};
 
 const KEPT: u64 = 10_000;
 

@@ -7,10 +7,7 @@ use berth_api::{
 use futures::future::try_join_all;
 
 use super::{CODER, WITH_SECRET};
-use crate::{
-    events::sql,
-    harness::{Mesh, Tenant, all, labels, refused},
-};
+use crate::harness::{Mesh, Tenant, all, labels, refused, sql};
 
 #[tokio::test]
 async fn a_policy_gets_a_version_for_each_change_to_its_rules() {

@@ -15,9 +15,8 @@ use berth_service::Member;
 use tokio::process::Command;
 
 use super::{CODER, WITH_SECRET};
-use crate::{
-    events::sql,
-    harness::{Mesh, NO_TIMER, Setting, Tenant, all, eventually, labels, programs, refused},
+use crate::harness::{
+    Mesh, NO_TIMER, Setting, Tenant, all, eventually, labels, programs, refused, sql,
 };
 
 const MASTER_KEY: &str = "BERTH_MASTER_KEY";

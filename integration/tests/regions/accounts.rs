@@ -2,10 +2,7 @@ use berth_api::{Reason, policy::v1 as policy};
 use berth_client::{Client, Residency};
 
 use super::{Regions, TOKEN, connect, everything, settle, waiting};
-use crate::{
-    events::sql,
-    harness::{Tenant, all, eventually, labels, refused},
-};
+use crate::harness::{Tenant, all, eventually, labels, refused, sql};
 
 async fn is_refused(client: &Client) -> bool {
     client.get_tenant("").await.is_err_and(|fault| fault.reason == Reason::BadToken)

@@ -10,10 +10,7 @@ use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use super::{Regions, everything};
-use crate::{
-    events::sql,
-    harness::{Mesh, NO_TIMER, SHORT_LEASE, Tenant, eventually, refused},
-};
+use crate::harness::{Mesh, NO_TIMER, SHORT_LEASE, Tenant, eventually, refused, sql};
 
 const SERVICES: [&str; 6] = ["gateway", "scheduler", "volume", "snapshot", "data-mount", "policy"];
 

@@ -6,9 +6,8 @@ use futures::TryStreamExt;
 
 use crate::{
     cli::User,
-    events::sql,
     exec::with_box,
-    harness::{Mesh, NO_TIMER, SHORT_LEASE, Tenant, all, eventually, in_time, refused},
+    harness::{Mesh, NO_TIMER, SHORT_LEASE, Tenant, all, eventually, in_time, refused, sql},
 };
 
 impl Tenant {

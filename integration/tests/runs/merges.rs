@@ -8,9 +8,8 @@ use berth_client::{MergeRequest, Sandbox, Volume};
 
 use crate::{
     cli::User,
-    events::sql,
     exec::with_box,
-    harness::{Mesh, NO_TIMER, SHORT_LEASE, Shell, Tenant, all, eventually, refused},
+    harness::{Mesh, NO_TIMER, SHORT_LEASE, Shell, Tenant, all, eventually, refused, sql},
 };
 
 fn asking(from: &str, into: &str) -> MergeRequest {

@@ -10,9 +10,8 @@ use berth_client::{BeginSessionRequest, Sandbox, Source};
 use super::texts;
 use crate::{
     cli::User,
-    events::sql,
     exec::with_box,
-    harness::{Mesh, Shell, Tenant, all, eventually, refused},
+    harness::{Mesh, Shell, Tenant, all, eventually, refused, sql},
     images::fixture::Layered,
 };
 
