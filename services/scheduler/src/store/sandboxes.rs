@@ -133,7 +133,8 @@ pub async fn list(pool: &PgPool, tenant: TenantUid, page: &Page) -> Result<Vec<S
         "FROM sandboxes WHERE uid > $1 AND labels @> $2 AND tenant_uid = $4
          ORDER BY uid LIMIT $3"
     ));
-    Ok(page.bind(listed).bind(tenant).fetch_all(pool).await?)
+    // Which index serves depends on the labels. A kept plan would read all of theirs even for none.
+    Ok(page.bind(listed).bind(tenant).persistent(false).fetch_all(pool).await?)
 }
 
 pub async fn made_by(pool: &PgPool, creation: OperationUid) -> Result<Vec<SandboxUid>> {
