@@ -78,13 +78,14 @@ test-full: test demo
 ## The soak test, with a new seed unless BERTH_TEST_SEED gives one, until FAULTS have been injected.
 soak: build
 	BERTH_SOAK_FAULTS=$(or $(FAULTS),2000) BERTH_TEST_SEED=$${BERTH_TEST_SEED:-$$(date +%s)} \
-		cargo test --locked --workspace --test mesh -- --nocapture soak::
+		cargo test --locked --workspace --test mesh -- --nocapture --ignored soak::
 
 ## The black-box tests under Firecracker. BERTH_FIRECRACKER and BERTH_JAILER name its programs.
 test-firecracker: setup
 	@for name in $(ABSENT); do echo "skipping the tests named $$name: it is not installed"; done
 	@echo "skipping $(DEBUG_ONLY): only a debug build has failpoints"
-	tests=$$($(BLACK_BOX)) && $(AS_ROOT) scripts/test-firecracker "$(TARGET)" "$$tests" $(addprefix --skip ,$(ABSENT) $(DEBUG_ONLY)) $(TESTS)
+	@echo "skipping soak::, which three emulated hosts are too slow for"
+	tests=$$($(BLACK_BOX)) && $(AS_ROOT) scripts/test-firecracker "$(TARGET)" "$$tests" $(addprefix --skip ,$(ABSENT) $(DEBUG_ONLY) soak::) $(TESTS)
 
 lint: lint-python
 	cargo fmt --all --check

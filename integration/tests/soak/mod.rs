@@ -35,6 +35,7 @@ const PATIENCE: Duration = Duration::from_mins(2);
 
 /// `make soak` runs this with more mishaps, and a new seed.
 #[test]
+#[ignore = "slow"]
 fn no_mishap_loses_a_write_makes_a_second_writer_or_leaks() {
     let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let (seed, wanted) = (number("BERTH_TEST_SEED"), number("BERTH_SOAK_FAULTS"));
