@@ -91,10 +91,11 @@ lint: lint-python
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	scripts/check-protos
-	shellcheck scripts/* deploy/run-host deploy/debian/postinst deploy/debian/prerm deploy/debian/postrm integration/tests/kubernetes/node .ci/run
+	shellcheck $(filter-out %.py,$(wildcard scripts/*)) deploy/run-host deploy/debian/postinst deploy/debian/prerm deploy/debian/postrm integration/tests/kubernetes/node .ci/run
 
 lint-python: python
 	"$(PYTHON)/python" clients/python/generate.py --check
+	"$(PYTHON)/python" scripts/chart.py --check
 	"$(PYTHON)/ruff" check
 	"$(PYTHON)/ruff" format --check
 	"$(PYTHON)/mypy" --config-file clients/python/pyproject.toml --cache-dir "$(TARGET)/mypy" clients/python/src $(TYPED)
@@ -114,6 +115,7 @@ dist: release
 references: build
 	scripts/references "$(TARGET)/debug"
 
-## Rewrites the Python SDK's gRPC code and its sync form, which `make lint` checks.
+## Rewrites the Python SDK's gRPC code, its sync form and the benchmarks' chart, which `make lint` checks.
 generate: python
 	"$(PYTHON)/python" clients/python/generate.py
+	"$(PYTHON)/python" scripts/chart.py
