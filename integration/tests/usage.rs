@@ -44,7 +44,7 @@ fn compute_stops_counting_in_a_pause_storage_goes_on_and_no_restart_counts_twice
             .await
             .unwrap();
         site.sh("box", "head -c 3000000 /dev/urandom > file; sync").await;
-        site.curl("box", "--data-binary @file -o /dev/null https://open.test/echo").await;
+        site.curl("box", "--data-binary @file -o /dev/null https://open.test/file").await;
         let busy = settled(site, "red").await;
         assert!(busy.cpu_seconds > 0.01 && busy.memory_byte_seconds > 1e6, "{busy:?}");
         assert!((3_000_000..4_000_000).contains(&busy.egress_bytes), "{busy:?}");
