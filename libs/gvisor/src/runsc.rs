@@ -8,6 +8,7 @@ use std::{
 };
 
 use berth_runtime::{Error, PANIC_LOG, Process};
+use berth_sys::filter;
 use rustix::process::Pid;
 
 use crate::spec::FLAGS;
@@ -47,7 +48,13 @@ pub(crate) fn command(runsc: &Path, instance: &Path) -> Command {
     command
 }
 
+/// Each of runsc's processes begins by registering for private memory barriers, which waits about 10 ms
+/// for every CPU. Only its KVM platform uses them, and it does without where the kernel has none.
 pub(crate) fn finish(command: &mut Command) -> Result<(), Failure> {
+    filter::without_private_barriers(|| Ok(run(command)))?
+}
+
+fn run(command: &mut Command) -> Result<(), Failure> {
     let log = command.get_current_dir().unwrap_or(Path::new("")).join(LOG);
     // An earlier command's, if there is one.
     fs::remove_file(&log).ok();

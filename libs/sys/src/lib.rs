@@ -8,6 +8,7 @@ pub mod btrfs;
 pub mod close;
 pub mod command;
 pub mod epoll;
+pub mod filter;
 pub mod fuse;
 pub mod interface;
 pub mod loop_device;

@@ -52,7 +52,7 @@ pub fn in_network<T: Send>(
 }
 
 /// Runs `work` on a new thread that has its own root and directory, and its own `namespaces`.
-fn apart<T: Send>(
+pub(crate) fn apart<T: Send>(
     namespaces: UnshareFlags,
     work: impl FnOnce() -> io::Result<T> + Send,
 ) -> io::Result<T> {

@@ -20,6 +20,8 @@ use rustix::{
     stdio, thread,
 };
 
+use crate::filter::shield_process_one;
+
 const STACK_BYTES: usize = 64 << 10;
 
 /// A program to run in a session of its own.
@@ -122,37 +124,6 @@ impl Child<'_> {
     }
 }
 
-/// Makes `kill` of process 1 with a signal that it cannot block succeed and do nothing, in this
-/// process and all that it starts. Linux does this by itself, and gVisor does not.
-fn shield_process_one() -> Result<(), Errno> {
-    let step = |code: u32, k: u32, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
-    let load = |offset| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
-    let skip = |value, equal, other| step(libc::BPF_JMP | libc::BPF_JEQ, value, equal, other);
-    let answer = |action| step(libc::BPF_RET, action, 0, 0);
-    // Offsets in `seccomp_data`, of the low half of each argument.
-    let (call, pid, signal) = (0, 16, 24);
-    let mut filter = [
-        load(call),
-        skip(libc::SYS_kill as u32, 0, 7),
-        load(pid),
-        skip(1, 0, 5),
-        load(signal),
-        skip(libc::SIGKILL as u32, 4, 0),
-        skip(libc::SIGSTOP as u32, 3, 0),
-        // The C library unblocks these two in the threads that it starts.
-        skip(32, 2, 0),
-        skip(33, 1, 0),
-        answer(libc::SECCOMP_RET_ALLOW),
-        answer(libc::SECCOMP_RET_ERRNO),
-    ];
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    // SAFETY: the program points to as many instructions as it says, and the kernel copies them.
-    match unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) } {
-        0 => Ok(()),
-        _ => Err(errno()),
-    }
-}
-
 /// Blocks every signal in this thread and those that it starts, and returns a descriptor from which
 /// to read each SIGCHLD. Call it before any other thread exists.
 pub fn take_over_signals() -> io::Result<OwnedFd> {
@@ -228,6 +199,6 @@ fn set_signal_mask(mask: u64) -> u64 {
     old
 }
 
-fn errno() -> Errno {
+pub(crate) fn errno() -> Errno {
     Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
 }
