@@ -32,7 +32,7 @@ MARKS := not slow
 TYPED = $(shell git ls-files --cached --others --exclude-standard '*.py' ':!clients/python/src' ':!**/tests/**')
 
 .PHONY: setup packages python guest build release test test-python test-full test-firecracker lint lint-python \
-	soak demo bench dist references generate
+	soak fuzz demo bench dist references generate
 
 ## Installs what is missing, and builds the static guest agent.
 setup: guest
@@ -80,6 +80,15 @@ soak: build
 	BERTH_SOAK_FAULTS=$(or $(FAULTS),2000) BERTH_TEST_SEED=$${BERTH_TEST_SEED:-$$(date +%s)} \
 		cargo test --locked --workspace --test mesh -- --nocapture --ignored soak::
 
+## Fuzzes each of PARSERS for SECONDS, with cargo-fuzz. What it learns is kept for the next run.
+fuzz: packages
+	for parser in $(or $(PARSERS),guest manifest policy proxy tarball tree); do \
+		export BERTH_FUZZ_CORPUS="$(TARGET)/fuzz/$$parser" && mkdir -p "$$BERTH_FUZZ_CORPUS" && \
+		cargo fuzz run --fuzz-dir integration/fuzz --dev --sanitizer none --target-dir "$(TARGET)/fuzz/build" \
+			--features target,libfuzzer-sys/link_libfuzzer parsers "$$BERTH_FUZZ_CORPUS" -- \
+			-max_total_time=$(or $(SECONDS),60) -timeout=10 -rss_limit_mb=512 || exit; \
+	done
+
 ## The black-box tests under Firecracker. BERTH_FIRECRACKER and BERTH_JAILER name its programs.
 test-firecracker: setup
 	@for name in $(ABSENT); do echo "skipping the tests named $$name: it is not installed"; done
@@ -89,7 +98,7 @@ test-firecracker: setup
 
 lint: lint-python
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features berth-fuzz/target -- -D warnings
 	scripts/check-protos
 	shellcheck $(filter-out %.py,$(wildcard scripts/*)) deploy/run-host deploy/debian/postinst deploy/debian/prerm deploy/debian/postrm integration/tests/kubernetes/node .ci/run
 

@@ -15,6 +15,8 @@ mod effect;
 mod fields;
 mod filter;
 mod frames;
+#[doc(hidden)]
+pub mod fuzz;
 mod greeting;
 mod guard;
 mod head;

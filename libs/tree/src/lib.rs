@@ -12,6 +12,8 @@ mod compare;
 mod cursor;
 mod digest;
 mod error;
+#[doc(hidden)]
+pub mod fuzz;
 mod index;
 mod inode;
 mod keys;

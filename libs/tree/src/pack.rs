@@ -168,7 +168,7 @@ impl Pack {
     }
 }
 
-fn decode_index(index: &[u8]) -> Option<(Class, Vec<(Id, u32)>)> {
+pub fn decode_index(index: &[u8]) -> Option<(Class, Vec<(Id, u32)>)> {
     Input::whole(index, |input| {
         let class = *[Class::Data, Class::Node].get(usize::from(input.byte()?))?;
         let blobs = input.repeated(|input| {

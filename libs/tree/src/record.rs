@@ -30,7 +30,7 @@ pub struct Record {
 }
 
 impl Record {
-    fn encode(&self) -> Vec<u8> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.bytes(self.kind.as_bytes()).bytes(self.name.as_bytes()).time(self.time.into());
         out.number(self.trees.len() as u64);
@@ -41,7 +41,7 @@ impl Record {
         out
     }
 
-    fn decode(uid: Uuid, input: &mut Input) -> Option<Self> {
+    pub(crate) fn decode(uid: Uuid, input: &mut Input) -> Option<Self> {
         let tree = |input: &mut Input| Some((input.text()?, Root(Ref::decode(input)?)));
         Some(Self {
             uid,

@@ -1,37 +1,9 @@
-use std::sync::Arc;
-
 use proptest::{collection::vec, prelude::*};
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use super::{cuts, damaged, seeded, split};
-use crate::{
-    leaf::CRYPTO,
-    opening::{Opening, Sniffer},
-};
+use crate::fuzz::{hello, sniff};
 
 const RECORD_HEADER_BYTES: usize = 5;
-
-fn hello() -> Vec<u8> {
-    let config = ClientConfig::builder_with_provider(CRYPTO.clone());
-    let config = config.with_safe_default_protocol_versions().unwrap();
-    let config = config.with_root_certificates(RootCertStore::empty()).with_no_client_auth();
-    let client = ClientConnection::new(Arc::new(config), "api.test".try_into().unwrap());
-    let mut hello = Vec::new();
-    client.unwrap().write_tls(&mut hello).unwrap();
-    hello
-}
-
-fn sniff(pieces: &[&[u8]]) -> String {
-    let mut sniffer = Sniffer::default();
-    match pieces.iter().find_map(|piece| sniffer.feed(piece)) {
-        Some(Opening::Tls(hello)) => format!("tls {:?}", hello.client_hello().server_name()),
-        Some(Opening::Http1) => "http1".into(),
-        Some(Opening::Http2) => "http2".into(),
-        Some(Opening::Opaque) => "opaque".into(),
-        Some(Opening::Malformed(_)) => "malformed".into(),
-        None => "undecided".into(),
-    }
-}
 
 #[test]
 fn what_a_server_could_take_for_http_or_tls_is_not_opaque() {

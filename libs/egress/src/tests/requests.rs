@@ -1,44 +1,12 @@
-use std::{io, sync::LazyLock};
-
 use berth_rules::Host;
-use bytes::Bytes;
-use http::HeaderValue;
 use proptest::{collection::vec, prelude::*};
-use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    runtime::{Builder, Runtime},
-};
 
 use super::{cuts, damaged, seeded, split};
 use crate::{
-    body::Source,
-    head::{Fields, HEAD_BYTES, Request},
+    fuzz::{CHUNKED, check_sent, read},
+    head::HEAD_BYTES,
     line::host_of,
-    wire::Reader,
 };
-
-const CHUNKED: &str = "POST /a?b HTTP/1.1\r\nHost: api.test\r\nauthorization: own\r\n\
-    Transfer-Encoding: chunked\r\n\r\n3;x=y\r\nabc\r\n1\r\nd\r\n0\r\nSum: 1\r\n\r\n";
-
-/// The head, the body and the trailers, as they would be sent on.
-fn read(pieces: &[&[u8]]) -> Result<[Vec<u8>; 3], String> {
-    static RUNTIME: LazyLock<Runtime> =
-        LazyLock::new(|| Builder::new_current_thread().build().unwrap());
-    let mut stream: Box<dyn AsyncRead + Send + Sync + Unpin> = Box::new(tokio::io::empty());
-    for piece in pieces {
-        stream = Box::new(stream.chain(io::Cursor::new(piece.to_vec())));
-    }
-    let mut reader = Reader::of(stream);
-    let message = RUNTIME.block_on(async {
-        let request = Request::parse(&reader.head().await?).map_err(io::Error::other)?;
-        let (mut body, mut data) = (reader.body(request.framing), Vec::new());
-        while let Some(piece) = body.next().await? {
-            data.extend(piece);
-        }
-        io::Result::Ok([request.lines.encode().into(), data, body.trailers.encode().into()])
-    });
-    message.map_err(|error| error.to_string())
-}
 
 #[test]
 fn a_request_that_two_servers_could_read_differently_is_refused() {
@@ -94,17 +62,6 @@ proptest! {
     #[test]
     fn the_server_reads_what_was_decided(stream in damaged(CHUNKED.into())) {
         let Ok([head, ..]) = read(&[&stream]) else { return Ok(()) };
-        let mut decided = Request::parse(&Bytes::from(head)).unwrap();
-        decided.lines.set("Authorization", HeaderValue::from_static("ours"));
-        let sent = decided.lines.encode();
-        for (at, byte) in sent.iter().enumerate().skip(1) {
-            prop_assert_eq!(*byte == b'\n', sent[at - 1] == b'\r');
-        }
-        let Request { method, path, authorities, framing, lines, .. } = Request::parse(&sent).unwrap();
-        prop_assert_eq!(lines.list("authorization"), Some("ours".into()));
-        prop_assert_eq!(
-            (method, path, authorities, framing),
-            (decided.method, decided.path, decided.authorities, decided.framing)
-        );
+        check_sent(&head);
     }
 }
