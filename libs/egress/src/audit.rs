@@ -6,10 +6,7 @@ use std::{
     io, mem,
     num::NonZeroU32,
     pin::{Pin, pin},
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
@@ -20,6 +17,7 @@ use berth_api::policy::v1::{
 use berth_rules::Host;
 use bytes::Bytes;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use parking_lot::{Mutex, MutexGuard};
 use prost::Message;
 use tokio::{
     sync::{Notify, mpsc},
@@ -63,14 +61,10 @@ impl Ledger {
         Self { key, page: Mutex::default(), rates, written: Notify::new() }
     }
 
-    fn page(&self) -> MutexGuard<'_, Page> {
-        self.page.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn record(&self, mut event: AuditEvent, sent: u64, received: u64) {
         let time = event.time.take();
         let mut likeness = event.encode_to_vec();
-        let Page { events, positions } = &mut *self.page();
+        let Page { events, positions } = &mut *self.page.lock();
         let rate = match event.verdict() {
             Verdict::Denied => &self.rates[0],
             Verdict::Injected => &self.rates[1],
@@ -104,7 +98,7 @@ impl Ledger {
 
     pub async fn report(&self, reports: &mpsc::Sender<News>) {
         let Ok(room) = reports.reserve().await else { return };
-        let Page { events, .. } = mem::take(&mut *self.page());
+        let Page { events, .. } = mem::take(&mut *self.page.lock());
         if !events.is_empty() {
             room.send(News::Events(Events { key: self.key.clone(), events }));
         }
@@ -150,7 +144,7 @@ impl<'a> Entry<'a> {
     }
 
     pub fn event(&self) -> MutexGuard<'_, Box<AuditEvent>> {
-        self.event.lock().unwrap_or_else(PoisonError::into_inner)
+        self.event.lock()
     }
 
     pub fn is_request(&self, method: &str, path: &str) {

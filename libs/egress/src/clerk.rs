@@ -1,13 +1,11 @@
 //! The proxy's side of the ledger of effects, which it reaches through the agent. Every attempt that is
 //! ruled to be sent gets an outcome, even if its connection or its sandbox goes away.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use berth_api::mesh::v1::{Answer, Claim, Outcome, Ruling, ruling::Kind};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::channel::{Matter, News, Question, Reply};
@@ -47,7 +45,7 @@ impl Clerk {
     }
 
     pub fn hear(&self, Reply { attempt, ruling }: Reply) {
-        if let Some(asker) = self.waiting().remove(&attempt) {
+        if let Some(asker) = self.waiting.lock().remove(&attempt) {
             asker.send(ruling).ok();
         }
     }
@@ -69,16 +67,12 @@ impl Clerk {
 
     async fn ask(&self, matter: Matter) -> Ruling {
         let (asker, ruling) = oneshot::channel();
-        self.waiting().insert(matter.attempt().into(), asker);
+        self.waiting.lock().insert(matter.attempt().into(), asker);
         let question = Question { key: self.key.clone(), matter: Some(matter) };
         match self.reports.send(News::Question(question.into())).await {
             Ok(()) => ruling.await.unwrap_or_else(|_| failed()),
             Err(_) => failed(),
         }
-    }
-
-    fn waiting(&self) -> MutexGuard<'_, HashMap<String, oneshot::Sender<Ruling>>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -5,13 +5,14 @@ use std::{
     collections::HashMap,
     io::{self, ErrorKind},
     net::{IpAddr, SocketAddr, ToSocketAddrs},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use berth_network::Fence;
 use berth_rules::Host;
 use futures::{StreamExt, stream::FuturesUnordered};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use rustls::{ClientConfig, RootCertStore, client::Resumption, pki_types::ServerName};
 use tokio::{
     net::TcpStream,
@@ -51,7 +52,7 @@ impl Outside {
 
     pub fn confine(&self, bounds: &Bounds) -> io::Result<()> {
         let fence = Fence::parse(&bounds.allow_private, &bounds.block, &bounds.mesh)?;
-        *self.fence.write().unwrap_or_else(PoisonError::into_inner) = fence.into();
+        *self.fence.write() = fence.into();
         Ok(())
     }
 
@@ -84,7 +85,7 @@ pub struct Recent(Mutex<HashMap<String, (Instant, Vec<IpAddr>)>>);
 
 impl Recent {
     fn names(&self) -> MutexGuard<'_, HashMap<String, (Instant, Vec<IpAddr>)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn get(&self, name: &str) -> Option<Vec<IpAddr>> {
@@ -109,7 +110,7 @@ impl Sandbox {
                 .await
                 .map_err(|error| Refusal::failed(format!("cannot resolve {name}: {error}")))?,
         };
-        let fence = self.outside.fence.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let fence = self.outside.fence.read().clone();
         let (mut families, mut why) = ([Vec::new(), Vec::new()], "is unknown");
         for address in addresses {
             let to = SocketAddr::new(address.to_canonical(), port);

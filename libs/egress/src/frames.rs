@@ -6,13 +6,13 @@ use std::{
     io::{self, ErrorKind},
     mem,
     pin::{Pin, pin},
-    sync::{Mutex, MutexGuard, PoisonError},
     task::{Context, Poll},
 };
 
 use bytes::{Bytes, BytesMut};
 use h2::{RecvStream, SendStream};
 use http::HeaderMap;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::{
@@ -72,11 +72,11 @@ pub async fn carry(
     let mut source = &from;
     let mut pumping = pin!(pump(&mut source, to, filter, counter));
     let merging = poll_fn(|cx| {
-        lock(&from).merge(cx);
+        from.lock().merge(cx);
         pumping.as_mut().poll(cx)
     });
     merging.await?;
-    poll_fn(|cx| lock(&from).stream.poll_trailers(cx)).await.map_err(broke).map_err(Broken::Source)
+    poll_fn(|cx| from.lock().stream.poll_trailers(cx)).await.map_err(broke).map_err(Broken::Source)
 }
 
 /// Reads a body until it ends or breaks.
@@ -93,10 +93,6 @@ struct Incoming {
     ended: Option<io::Result<()>>,
     /// The size of the last piece, whose part of the window is given back when the next is asked for.
     taken: usize,
-}
-
-fn lock(incoming: &Mutex<Incoming>) -> MutexGuard<'_, Incoming> {
-    incoming.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Incoming {
@@ -125,7 +121,7 @@ impl Incoming {
 
 impl Source for &Mutex<Incoming> {
     async fn next(&mut self) -> io::Result<Option<Bytes>> {
-        poll_fn(|cx| lock(self).poll_piece(cx)).await
+        poll_fn(|cx| self.lock().poll_piece(cx)).await
     }
 }
 

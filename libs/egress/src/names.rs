@@ -1,14 +1,10 @@
 //! Stand-in addresses. A sandbox is never told a real address, and its lookups go nowhere. A name's
 //! stand-in is a function of the name, so one that a guest has kept is good on any host.
 
-use std::{
-    collections::HashMap,
-    mem,
-    net::Ipv4Addr,
-    sync::{Mutex, PoisonError},
-};
+use std::{collections::HashMap, mem, net::Ipv4Addr};
 
 use berth_rules::Host;
+use parking_lot::Mutex;
 
 use crate::terms::Terms;
 
@@ -33,7 +29,7 @@ pub struct Names(Mutex<[HashMap<Ipv4Addr, String>; 2]>);
 
 impl Names {
     pub fn answer(&self, name: &str) -> Ipv4Addr {
-        let [newer, older] = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let [newer, older] = &mut *self.0.lock();
         if newer.len() >= KEPT_NAMES {
             *older = mem::take(newer);
         }
@@ -44,7 +40,7 @@ impl Names {
 
     /// What a connection to `address` is for. A stand-in whose name is not known is itself.
     pub fn behind(&self, address: Ipv4Addr, terms: &Terms) -> Host {
-        let answered = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let answered = self.0.lock();
         let name = answered.iter().chain([&terms.exact]).find_map(|names| names.get(&address));
         name.cloned().map_or(Host::Address(address.into()), Host::Name)
     }

@@ -15,7 +15,7 @@ use std::{
     },
     path::PathBuf,
     process::Stdio,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
@@ -27,6 +27,7 @@ use berth_network::Doors;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use ipnet::IpNet;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     process::Command,
     sync::{Notify, mpsc, oneshot},
@@ -123,7 +124,7 @@ impl Proxy {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.state.lock()
     }
 
     fn bounds(&self, mesh: &[SocketAddr]) -> Change {

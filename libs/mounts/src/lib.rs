@@ -23,5 +23,3 @@ pub use self::{
     station::Station,
     wire::{Report, Terms, Unstored},
 };
-
-const POISON: &str = "nothing panics with the lock";

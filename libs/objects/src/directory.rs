@@ -10,7 +10,7 @@ use std::{
     ops::Range,
     os::unix::fs::{DirBuilderExt, FileExt},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -20,6 +20,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use crate::{Error, Object, Result, Store, key};
@@ -141,7 +142,7 @@ impl Directory {
     }
 
     fn sweep(&self, staging: &Path) {
-        let mut swept = self.swept.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut swept = self.swept.lock();
         if swept.is_some_and(|swept| swept.elapsed() < STALE) {
             return;
         }

@@ -8,10 +8,9 @@ use std::{
     ops::Range,
     os::unix::fs::FileExt,
     path::Path,
-    sync::RwLock,
 };
 
-use crate::POISON;
+use parking_lot::RwLock;
 
 /// Bounds the memory that small blocks take.
 const MOST_BLOCKS: usize = 400_000;
@@ -39,12 +38,12 @@ impl Cache {
     }
 
     pub(crate) fn has(&self, block: Block) -> bool {
-        self.ring.read().expect(POISON).positions.contains_key(&block)
+        self.ring.read().positions.contains_key(&block)
     }
 
     /// `part` must be within the block.
     pub(crate) fn get(&self, block: Block, part: Range<u64>) -> Option<Vec<u8>> {
-        let ring = self.ring.read().expect(POISON);
+        let ring = self.ring.read();
         let at = ring.positions.get(&block)? % self.capacity + part.start;
         let mut data = vec![0; (part.end - part.start) as usize];
         self.file.read_exact_at(&mut data, at).ok().map(|()| data)
@@ -52,7 +51,7 @@ impl Cache {
 
     /// Does nothing if the disk refuses.
     pub(crate) fn put(&self, block: Block, data: &[u8]) {
-        let (ring, length) = (&mut *self.ring.write().expect(POISON), data.len() as u64);
+        let (ring, length) = (&mut *self.ring.write(), data.len() as u64);
         if length > self.capacity || ring.positions.contains_key(&block) {
             return;
         }

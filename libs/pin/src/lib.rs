@@ -23,5 +23,3 @@ pub use self::{
 
 /// This is part of the stored format.
 pub const BLOCK_BYTES: u64 = 1 << 20;
-
-const POISON: &str = "nothing panics with the lock";

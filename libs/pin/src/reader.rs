@@ -4,17 +4,18 @@
 use std::{
     collections::{HashMap, VecDeque},
     ops::Range,
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::{OwnedSemaphorePermit, Semaphore, watch},
 };
 
-use crate::{BLOCK_BYTES, Cache, Entry, Index, POISON, cache::Block};
+use crate::{BLOCK_BYTES, Cache, Entry, Index, cache::Block};
 
 /// The blocks in one request, and how many are asked for beyond the one that is being read.
 const RUN: u64 = 4;
@@ -100,7 +101,7 @@ impl Reader {
     ) -> Option<Vec<u8>> {
         let cached = self.cache.get(block, part.clone());
         let flight = cached.is_none().then(|| {
-            let flights = &mut *self.flights.lock().expect(POISON);
+            let flights = &mut *self.flights.lock();
             if !flights.contains_key(&block) {
                 self.launch(flights, entry.clone(), block.0, block.1..block.1 + 1, None);
             }
@@ -113,7 +114,7 @@ impl Reader {
     }
 
     fn look_ahead(self: &Arc<Self>, entry: &Arc<Entry>, (at, block): Block) {
-        let mut recent = self.recent.lock().expect(POISON);
+        let mut recent = self.recent.lock();
         if recent.contains(&(at, block)) {
             return;
         }
@@ -123,7 +124,7 @@ impl Reader {
         recent.push_front((at, block));
         drop(recent);
 
-        let flights = &mut *self.flights.lock().expect(POISON);
+        let flights = &mut *self.flights.lock();
         let lacks = |flights: &HashMap<_, _>, block| {
             !flights.contains_key(&block) && !self.cache.has(block)
         };
@@ -185,7 +186,7 @@ impl Reader {
                     landing.send_replace(Some(data.clone()));
                     this.cache.put(block, &data);
                 }
-                this.flights.lock().expect(POISON).remove(&block);
+                this.flights.lock().remove(&block);
             }
         });
     }

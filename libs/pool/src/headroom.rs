@@ -3,9 +3,10 @@
 //! A limit is a whole number of blocks, and one that has been raised is a byte more. So one that a crash
 //! has left raised is told from the rest, is never raised again, and comes down after its next use.
 
-use std::{collections::HashMap, io, sync::MutexGuard};
+use std::{collections::HashMap, io};
 
 use berth_sys::btrfs;
+use parking_lot::MutexGuard;
 use uuid::Uuid;
 
 use crate::{Area, Pool, quota::group};
@@ -67,6 +68,6 @@ impl Pool {
     }
 
     fn headroom_users(&self) -> MutexGuard<'_, Users> {
-        self.headroom.lock().expect("nothing panics with the lock")
+        self.headroom.lock()
     }
 }

@@ -46,7 +46,7 @@ impl Pool {
         change: impl FnOnce(&mut P),
     ) -> io::Result<()> {
         // Nobody is to wait for another's disk. A vital page's writers have a lock of their own.
-        let _lock = (!P::VITAL).then(|| self.pages.lock().expect("nothing panics with the lock"));
+        let _lock = (!P::VITAL).then(|| self.pages.lock());
         let old = self.page::<P>(tenant, uid)?;
         let mut new = old.clone();
         change(&mut new);
@@ -69,7 +69,7 @@ impl Pool {
 
     /// For a subvolume that has been destroyed.
     pub(crate) fn drop_pages(&self, tenant: Uuid, identity: Uuid) -> io::Result<()> {
-        let _lock = self.pages.lock().expect("nothing panics with the lock");
+        let _lock = self.pages.lock();
         self.drop_page::<Descent>(tenant, identity)?;
         self.drop_page::<Loans>(tenant, identity)?;
         self.drop_page::<Room>(tenant, identity)

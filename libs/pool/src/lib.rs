@@ -29,10 +29,10 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::Mutex,
 };
 
 use berth_sys::btrfs;
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 pub use self::{

@@ -33,14 +33,14 @@ impl Page for Loans {
 
 impl Pool {
     pub fn set_limit(&self, tree: Tree, bytes: u64) -> io::Result<()> {
-        let lock = self.limits.lock().expect("nothing panics with the lock");
+        let lock = self.limits.lock();
         self.limit_qgroup(tree, bytes.saturating_add_signed(self.excess(tree)?))?;
         drop(lock);
         self.commit()
     }
 
     pub fn limit(&self, tree: Tree) -> io::Result<u64> {
-        let _lock = self.limits.lock().expect("nothing panics with the lock");
+        let _lock = self.limits.lock();
         Ok(self.read_qgroup(tree, "max_referenced")?.saturating_sub_signed(self.excess(tree)?))
     }
 
@@ -81,7 +81,7 @@ impl Pool {
     pub(crate) fn settle_loans(&self, tenant: Uuid, lender: Uuid) -> io::Result<()> {
         for (volume, identity) in self.page::<Loans>(tenant, lender)?.volumes {
             let volume = Area::Volumes.tree(tenant, volume);
-            let _lock = self.limits.lock().expect("nothing panics with the lock");
+            let _lock = self.limits.lock();
             let settle = || {
                 if self.identity(volume)? != identity {
                     return Ok(());

@@ -4,9 +4,9 @@ use std::{
     fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::Mutex,
 };
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use crate::{Error, Result};
@@ -58,7 +58,7 @@ impl Agents {
         }
         fs::create_dir_all(&directory)?;
         let partial = self.directory.join("partial");
-        let _only_writer = self.installing.lock().expect("nothing panics with the lock");
+        let _only_writer = self.installing.lock();
         fs::write(&partial, program)?;
         fs::set_permissions(&partial, fs::Permissions::from_mode(0o755))?;
         // Nothing would put a fetched one back after a power cut.

@@ -4,7 +4,7 @@
 use std::{
     io,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -13,6 +13,7 @@ use std::{
 use berth_api::limits;
 use http::{HeaderMap, HeaderValue, Uri, header::AUTHORIZATION};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::{net::TcpStream, time::timeout};
 use tonic::transport::{Channel, Endpoint};
@@ -84,7 +85,7 @@ impl Link {
 
     /// A connection that is left behind ends with its last call.
     pub(crate) fn channel(&self) -> Channel {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.current.lock();
         let (dialer, channel) = &mut *current;
         if let Dialer::Tls(tls) = dialer
             && tls.take_change()

@@ -3,11 +3,9 @@
 //! Postgres refuses a prepared `SELECT *` once its table has gained a column, and a connection would
 //! keep that statement for good. So the first such refusal retires every connection that is open.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sqlx::postgres::PgDatabaseError;
 
 /// The function in Postgres that refuses. Its SQLSTATE has other causes, and its message is translated.
@@ -21,9 +19,9 @@ pub(crate) fn is_refusal(error: &sqlx::Error) -> bool {
 }
 
 pub(crate) fn retire_all() {
-    *REFUSED.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+    *REFUSED.lock() = Some(Instant::now());
 }
 
 pub(crate) fn is_retired(age: Duration) -> bool {
-    REFUSED.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|time| time.elapsed() < age)
+    REFUSED.lock().is_some_and(|time| time.elapsed() < age)
 }

@@ -6,13 +6,14 @@
 use std::{
     io, panic,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     thread::{self, Scope, ScopedJoinHandle},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{runtime::Handle, task::AbortHandle};
 
 use crate::{
@@ -27,10 +28,6 @@ use crate::{
 const STACK_BYTES: usize = 64 << 20;
 /// How soon a wait for the store notices that it is cancelled.
 const POLL: Duration = Duration::from_millis(50);
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Starts a thread that may recurse once for each level of a tree.
 pub fn spawn_deep<'scope, T: Send + 'scope>(
@@ -67,7 +64,7 @@ impl<'a> Pool<'a> {
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..workers {
             let queue = queue.clone();
-            let next = move || lock(&queue).recv().ok();
+            let next = move || queue.lock().recv().ok();
             let work = move || std::iter::from_fn(next).for_each(|job| job());
             thread::Builder::new().name("tree-worker".into()).spawn_scoped(scope, work)?;
         }

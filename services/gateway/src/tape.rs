@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     pin::Pin,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -11,6 +11,7 @@ use berth_api::limits;
 use bytes::Bytes;
 use http_body::{Body as _, Frame};
 use http_body_util::StreamBody;
+use parking_lot::Mutex;
 use tonic::{Status, body::Body};
 
 /// A host that has read nothing can have been sent one window, with one message waiting behind it.
@@ -42,14 +43,14 @@ impl Tape {
 
     /// The body from its start, unless too much of it has passed.
     pub fn play(&self) -> Option<Body> {
-        let mut reel = lock(&self.0);
+        let mut reel = self.0.lock();
         for data in std::mem::take(reel.played.as_mut()?).into_iter().rev() {
             reel.next.push_front(data);
         }
         reel.played_bytes = 0;
         reel.player += 1;
         let (shared, player) = (self.0.clone(), reel.player);
-        let frames = futures::stream::poll_fn(move |context| match lock(&shared) {
+        let frames = futures::stream::poll_fn(move |context| match shared.lock() {
             mut reel if reel.player == player => reel.poll(context),
             _ => Poll::Ready(None),
         });
@@ -59,7 +60,7 @@ impl Tape {
 
 impl Drop for Tape {
     fn drop(&mut self) {
-        lock(&self.0).played = None;
+        self.0.lock().played = None;
     }
 }
 
@@ -80,10 +81,6 @@ impl Reel {
         }
         Poll::Ready(frame)
     }
-}
-
-fn lock(reel: &Mutex<Reel>) -> MutexGuard<'_, Reel> {
-    reel.lock().expect("nothing panics with the lock")
 }
 
 #[cfg(test)]

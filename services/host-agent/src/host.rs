@@ -50,7 +50,7 @@ pub struct State {
     pub agents: Agents,
     pub runtimes: Runtimes,
     /// Held to make the disk of an image.
-    pub conversions: Shared<Tree, std::sync::Mutex<()>>,
+    pub conversions: Shared<Tree, parking_lot::Mutex<()>>,
     pub boundary: Boundary,
     pub scope_filter: PathBuf,
     pub replacements: Replacements,

@@ -1,12 +1,7 @@
 //! Commands and file calls on their way to their volumes' logs. They wait in memory until they are
 //! stored. Where some are lost, to a full queue or to a crash, a gap is sent in their place.
 
-use std::{
-    collections::HashMap,
-    fs,
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{collections::HashMap, fs, sync::Arc, time::Duration};
 
 use berth_api::{
     Fault, Reason,
@@ -14,6 +9,7 @@ use berth_api::{
     volume::v1::{Event, event::Kind},
 };
 use berth_service::uid::VolumeUid;
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
@@ -58,7 +54,7 @@ impl Journal {
     }
 
     pub fn push(&self, who: &Identity, event: Event) {
-        let Queue { volumes, events } = &mut *self.queue();
+        let Queue { volumes, events } = &mut *self.queue.lock();
         let waiting = volumes.entry(who.volume).or_default();
         if waiting.len() < PER_VOLUME && *events < PER_HOST {
             waiting.push(event);
@@ -71,12 +67,8 @@ impl Journal {
     }
 
     fn has(&self, volume: Option<VolumeUid>) -> bool {
-        let queue = self.queue();
+        let queue = self.queue.lock();
         volume.map_or(queue.events > 0, |volume| queue.volumes.contains_key(&volume))
-    }
-
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().expect("nothing panics with the lock")
     }
 }
 
@@ -118,7 +110,7 @@ impl Host {
         while full && journal.has(only) {
             let _turn = journal.sending.lock().await;
             let (mut taken, mut room) = (Vec::new(), BATCH);
-            for (&volume, events) in &journal.queue().volumes {
+            for (&volume, events) in &journal.queue.lock().volumes {
                 if room > 0 && only.is_none_or(|only| only == volume) {
                     let events = &events[..events.len().min(room)];
                     room -= events.len();
@@ -127,7 +119,7 @@ impl Host {
             }
             full = room == 0;
             self.send_batch_of_calls(&taken).await?;
-            let queue = &mut *journal.queue();
+            let queue = &mut *journal.queue.lock();
             for (volume, sent) in taken {
                 queue.events -= sent.len();
                 queue.volumes.entry(volume).and_modify(|events| drop(events.drain(..sent.len())));

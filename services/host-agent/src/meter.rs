@@ -4,7 +4,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
 };
 
@@ -15,6 +14,7 @@ use berth_api::{
 };
 use berth_pool::Area;
 use berth_service::{Metric, Reading, uid::TenantUid};
+use parking_lot::{Mutex, MutexGuard};
 use uuid::Uuid;
 
 use crate::{error::Result, host::Host, sandbox::Run};
@@ -36,7 +36,7 @@ pub struct Ended(Mutex<HashMap<String, Meter>>);
 
 impl Ended {
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Meter>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

@@ -1,12 +1,13 @@
 //! Tells the scheduler that this host is alive, and which of its sandboxes are idle or have ended by
 //! themselves. An ending that a crash loses shows as a missing sandbox at the next registration.
 
-use std::{sync::Mutex, time::Duration};
+use std::time::Duration;
 
 use berth_api::{
     Fault,
     mesh::v1::{EndedRun, IdleRun, RegisterHostRequest, ReportHostRequest},
 };
+use parking_lot::Mutex;
 
 use crate::host::Host;
 
@@ -21,7 +22,7 @@ pub struct Endings(Mutex<Vec<EndedRun>>);
 
 impl Endings {
     fn with<T>(&self, change: impl FnOnce(&mut Vec<EndedRun>) -> T) -> T {
-        change(&mut self.0.lock().expect("nothing panics with the lock"))
+        change(&mut self.0.lock())
     }
 }
 

@@ -6,12 +6,13 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use berth_api::Fault;
 use berth_store::Result;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use uuid::Uuid;
 
@@ -56,7 +57,7 @@ pub struct Reservation {
 
 impl Fleet {
     fn with<T>(&self, read: impl FnOnce(&mut View) -> T) -> T {
-        read(&mut self.view.lock().expect("nothing panics with the lock"))
+        read(&mut self.view.lock())
     }
 
     /// Something about a host, as this replica last saw it.

@@ -3,9 +3,8 @@
 //! The password goes only to the registry and to the token service that the registry itself
 //! names. No error repeats a response's body.
 
-use std::sync::Mutex;
-
 use berth_tarball::quote;
+use parking_lot::Mutex;
 use reqwest::{RequestBuilder, Response, StatusCode, Url, header::WWW_AUTHENTICATE};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -73,13 +72,13 @@ impl<'a> Session<'a> {
     pub async fn get(&self, path: &str) -> Result<Response, Failure> {
         let mut url = self.base.clone();
         url.set_path(&format!("/v2/{}/{path}", self.repository));
-        let known = self.authorization.lock().expect("no holder panics").clone();
+        let known = self.authorization.lock().clone();
         let mut response = self.send(url.clone(), &known).await?;
         if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == url.origin()
         {
             let fresh = self.answer(&response).await?;
             response = self.send(url, &fresh).await?;
-            *self.authorization.lock().expect("no holder panics") = fresh;
+            *self.authorization.lock() = fresh;
         }
         if response.status() == StatusCode::NOT_FOUND {
             let (reference, path) = (quote(&self.source.reference), quote(path));

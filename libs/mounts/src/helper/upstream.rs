@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -10,9 +10,10 @@ use std::{
 
 use berth_api::{Fault, Reason};
 use berth_bucket::{Bucket, Location};
+use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
-use crate::{POISON, Terms};
+use crate::Terms;
 
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
@@ -41,7 +42,7 @@ impl Upstream {
     }
 
     pub fn follow(&self, terms: Terms) {
-        let mut state = self.state.lock().expect(POISON);
+        let mut state = self.state.lock();
         if state.terms.as_ref() != Some(&terms) {
             state.bucket = open(&terms).map(|bucket| bucket.counting_with(&self.requests));
             state.terms = Some(terms);
@@ -49,7 +50,7 @@ impl Upstream {
     }
 
     pub fn bucket(&self) -> Result<Bucket, Fault> {
-        let state = self.state.lock().expect(POISON);
+        let state = self.state.lock();
         match state.terms.as_ref().and_then(|terms| terms.most_requests) {
             Some(most) if self.requests() >= most => {
                 Err(Reason::LimitExceeded.because("its budget of requests is spent"))
@@ -63,7 +64,7 @@ impl Upstream {
     }
 
     pub fn problem(&self) -> String {
-        let state = self.state.lock().expect(POISON);
+        let state = self.state.lock();
         let refusal = state.bucket.as_ref().err().map(Fault::to_string);
         refusal.or(state.outage.clone()).or(state.loss.clone()).unwrap_or_default()
     }
@@ -74,18 +75,17 @@ impl Upstream {
     }
 
     pub fn note_loss(&self, loss: Option<String>) {
-        self.state.lock().expect(POISON).loss = loss;
+        self.state.lock().loss = loss;
     }
 
     async fn settle_doubts(self: Arc<Self>) {
         loop {
             self.doubt.notified().await;
             if let Ok(bucket) = self.bucket() {
-                self.state.lock().expect(POISON).outage =
-                    bucket.check().await.err().map(|it| it.to_string());
+                self.state.lock().outage = bucket.check().await.err().map(|it| it.to_string());
             }
             sleep(LOOK_AGAIN).await;
-            if self.state.lock().expect(POISON).outage.is_some() {
+            if self.state.lock().outage.is_some() {
                 self.suspect();
             }
         }

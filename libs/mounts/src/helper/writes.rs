@@ -3,14 +3,15 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use berth_api::limits::quote;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::{POISON, Unstored, driver::Queue};
+use crate::{Unstored, driver::Queue};
 
 const REMEMBERED: usize = 1000;
 /// The kernel tells a driver that a file is closed only after the program has been told so.
@@ -77,7 +78,7 @@ impl Writes {
     }
 
     pub fn copying(&self, source: &str, key: &str) {
-        if self.failures.lock().expect(POISON).contains_key(source) {
+        if self.failures.lock().contains_key(source) {
             self.fail(
                 key,
                 Kind::Copy,
@@ -91,7 +92,7 @@ impl Writes {
     }
 
     fn fail(&self, key: &str, kind: Kind, cause: &str) {
-        let mut failures = self.failures.lock().expect(POISON);
+        let mut failures = self.failures.lock();
         let kind = failures.get(key).map_or(kind, |(earlier, _)| kind.max(*earlier));
         if failures.len() >= REMEMBERED {
             failures.pop_last();
@@ -100,7 +101,7 @@ impl Writes {
     }
 
     fn mend(&self, key: &str, is_mended: impl FnOnce(Kind, &Unstored) -> bool) {
-        let mut failures = self.failures.lock().expect(POISON);
+        let mut failures = self.failures.lock();
         if failures.get(key).is_some_and(|(kind, failure)| is_mended(*kind, failure)) {
             failures.remove(key);
         }
@@ -108,7 +109,7 @@ impl Writes {
 
     /// Those that nothing will try again.
     pub fn failures(&self) -> Vec<Unstored> {
-        let failures = self.failures.lock().expect(POISON);
+        let failures = self.failures.lock();
         failures.values().filter(|_| self.queue.is_none()).map(|(_, it)| it.clone()).collect()
     }
 
@@ -141,7 +142,7 @@ impl Writes {
             files = queue.list().await?;
             files.retain(|file| last_tries.contains_key(&file.id));
         }
-        let failures = self.failures.lock().expect(POISON);
+        let failures = self.failures.lock();
         let describe = |name: &str| match failures.get(name) {
             Some((_, failure)) => failure.what.clone(),
             None => format!("{}: its upload has not ended", quote(name)),
@@ -157,7 +158,7 @@ mod tests {
     #[test]
     fn a_failure_lasts_until_its_bytes_are_stored_or_deleted() {
         let writes = Arc::new(Writes::new(None));
-        let failed = || Vec::from_iter(writes.failures.lock().unwrap().keys().cloned());
+        let failed = || Vec::from_iter(writes.failures.lock().keys().cloned());
         writes.read("retried", Some("it is down"));
         writes.read("retried", None);
         for key in ["again", "touched", "moved"] {

@@ -1,13 +1,9 @@
 //! Bounds a port's handshakes in time and in number. When there are too many the oldest gives way,
 //! so connections that say nothing cannot keep out one that speaks at once.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, io, time::Duration};
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 const LONGEST: Duration = Duration::from_secs(10);
@@ -50,7 +46,7 @@ impl Handshakes {
     }
 
     fn lock(&self) -> MutexGuard<'_, (u64, BTreeMap<u64, oneshot::Sender<()>>)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

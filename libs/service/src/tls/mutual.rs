@@ -8,11 +8,12 @@ use std::{
     io,
     net::Ipv4Addr,
     path::Path,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use berth_api::{Fault, Reason};
+use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
@@ -109,7 +110,7 @@ impl Proof {
     /// Fails once the certificate has expired or its authority has been removed, and with the
     /// reason that a new connection would give.
     pub(crate) fn member(&self) -> Result<&Member, Fault> {
-        let mut checked = self.checked.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut checked = self.checked.lock();
         let own = self.tls.current();
         if !Arc::ptr_eq(&checked.0, &own) || Instant::now() > checked.1 {
             (_, *checked) = Checked::of(&self.chain, own).map_err(|error| {

@@ -3,11 +3,9 @@
 //! A blob's pack is named before it is stored, so references are good only once `finish` returns.
 //! The shared index hears of a pack only after the store has acknowledged it.
 
-use std::{
-    collections::VecDeque,
-    sync::{Mutex, atomic::Ordering::Relaxed},
-};
+use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::{
@@ -15,7 +13,7 @@ use crate::{
     blob::{self, BLOB_BYTES, Class, Id, PackId, Ref},
     index::Known,
     pack::Builder,
-    threads::{Remote, Task, lock},
+    threads::{Remote, Task},
 };
 
 const IN_FLIGHT: usize = 4;
@@ -48,7 +46,7 @@ impl<'a> Packer<'a> {
 
     /// Notes a blob of the base, which is kept for as long as the upload runs.
     pub fn learn(&self, blob: Ref) {
-        lock(&self.state).known.insert(blob);
+        self.state.lock().known.insert(blob);
     }
 
     pub fn add(&self, class: Class, content: &[u8]) -> Result<Ref> {
@@ -56,12 +54,12 @@ impl<'a> Packer<'a> {
             return Err(Error::Limit(format!("its list of pages takes over {BLOB_BYTES} bytes")));
         }
         let id = self.remote.reader.secrets.id(class, content);
-        let known = lock(&self.state).known.find(id);
+        let known = self.state.lock().known.find(id);
         if let Some(blob) = known.or_else(|| self.index?.find(id)) {
             return Ok(blob);
         }
         let stored = blob::compress(content)?;
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if let Some(blob) = state.known.find(id) {
             return Ok(blob);
         }
@@ -77,15 +75,15 @@ impl<'a> Packer<'a> {
     }
 
     pub fn finish(self) -> Result<()> {
-        let open = std::mem::take(&mut lock(&self.state).open);
+        let open = std::mem::take(&mut self.state.lock().open);
         open.into_iter().flatten().try_for_each(|builder| self.send(builder))?;
-        lock(&self.sending).drain(..).try_for_each(|sending| self.confirm(sending))
+        self.sending.lock().drain(..).try_for_each(|sending| self.confirm(sending))
     }
 
     fn send(&self, builder: Builder) -> Result<()> {
         let (pack, ids) = (builder.id, builder.ids().collect());
         // Waiting with the lock held is what holds back the other workers.
-        let mut sending = lock(&self.sending);
+        let mut sending = self.sending.lock();
         if sending.len() >= IN_FLIGHT
             && let Some(oldest) = sending.pop_front()
         {

@@ -3,7 +3,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -13,6 +13,7 @@ use berth_api::{
     policy::v1::{AuditEvent, audit_event::Kind},
 };
 use berth_service::uid::{SandboxUid, TenantUid};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
     sync::Notify,
@@ -79,22 +80,22 @@ impl Audit {
     pub fn open(&self, who: &Identity) {
         let (who, events) = (who.clone(), VecDeque::new());
         let new = Log { who, events, bytes: 0, dropped: 0, batch: 0, closed: None };
-        self.queue().logs.entry(new.who.sandbox.into()).or_insert(new).closed = None;
+        self.queue.lock().logs.entry(new.who.sandbox.into()).or_insert(new).closed = None;
     }
 
     pub fn close(&self, sandbox: SandboxUid) {
-        if let Some(log) = self.queue().logs.get_mut(&sandbox.into()) {
+        if let Some(log) = self.queue.lock().logs.get_mut(&sandbox.into()) {
             log.closed = Some(Instant::now());
         }
     }
 
     /// The tenant of a sandbox that runs here, or did a moment ago.
     pub fn tenant_of(&self, sandbox: Uuid) -> Option<TenantUid> {
-        self.queue().logs.get(&sandbox).map(|log| log.who.tenant)
+        self.queue.lock().logs.get(&sandbox).map(|log| log.who.tenant)
     }
 
     pub fn push(&self, sandbox: Uuid, event: AuditEvent) {
-        let Queue { logs, bytes, .. } = &mut *self.queue();
+        let Queue { logs, bytes, .. } = &mut *self.queue.lock();
         let (Some(log), size) = (logs.get_mut(&sandbox), size(&event)) else { return };
         if log.bytes + size > SANDBOX_BYTES || *bytes + size > HOST_BYTES {
             log.dropped = log.dropped.saturating_add(event.count.max(1));
@@ -106,7 +107,7 @@ impl Audit {
 
     /// The next batch, for the sandboxes that have waited longest.
     fn take(&self) -> Vec<SandboxAudit> {
-        let Queue { logs, bytes, taken, .. } = &mut *self.queue();
+        let Queue { logs, bytes, taken, .. } = &mut *self.queue.lock();
         logs.retain(|_, log| !log.is_empty() || log.closed.is_none_or(|at| at.elapsed() < LINGER));
         let mut waiting = Vec::from_iter(logs.values_mut().filter(|log| !log.is_empty()));
         waiting.sort_by_key(|log| log.batch);
@@ -135,17 +136,13 @@ impl Audit {
     }
 
     fn finish(&self) {
-        self.queue().done += 1;
+        self.queue.lock().done += 1;
         self.sent.notify_waiters();
     }
 
     fn has_sent(&self, sandbox: SandboxUid) -> bool {
-        let queue = self.queue();
+        let queue = self.queue.lock();
         queue.logs.get(&sandbox.into()).is_none_or(|log| log.is_empty() && log.batch <= queue.done)
-    }
-
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().expect("nothing panics with the lock")
     }
 }
 
@@ -267,7 +264,7 @@ mod tests {
         let event = AuditEvent { count: 1, ..Default::default() };
         (0..100_000).for_each(|_| audit.push(loud.into(), event.clone()));
         audit.push(quiet.into(), event);
-        assert!(audit.queue().bytes < 2 * SANDBOX_BYTES);
+        assert!(audit.queue.lock().bytes < 2 * SANDBOX_BYTES);
 
         let mut sent = audit.take();
         assert!(!audit.has_sent(quiet));
@@ -278,6 +275,6 @@ mod tests {
             audit.finish();
         }
         let counts = sent.iter().flat_map(|sandbox| &sandbox.events).map(|event| event.count);
-        assert_eq!((counts.sum::<u64>(), audit.queue().bytes), (100_001, 0));
+        assert_eq!((counts.sum::<u64>(), audit.queue.lock().bytes), (100_001, 0));
     }
 }

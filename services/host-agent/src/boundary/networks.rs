@@ -1,12 +1,9 @@
 //! Networks that are made ahead, for a launch that finds no spare. They end with the agent.
 
-use std::{
-    io,
-    sync::{Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{io, time::Duration};
 
 use berth_network::Network;
+use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
 use super::Boundary;
@@ -26,17 +23,13 @@ impl Networks {
     pub fn open() -> io::Result<Self> {
         Ok(Self { ready: Mutex::new(vec![Network::create()?]), used: Notify::new() })
     }
-
-    fn ready(&self) -> MutexGuard<'_, Vec<Network>> {
-        self.ready.lock().expect("nothing panics with the lock")
-    }
 }
 
 impl Boundary {
     /// Blocks. Calls `work` with a network if this host gives them, and replaces that afterwards.
     pub fn with_network<T>(&self, work: impl FnOnce(Option<Network>) -> T) -> io::Result<T> {
         let Some(networks) = &self.networks else { return Ok(work(None)) };
-        let ready = networks.ready().pop();
+        let ready = networks.ready.lock().pop();
         let done = work(Some(ready.map_or_else(Network::create, Ok)?));
         networks.used.notify_one();
         Ok(done)
@@ -49,9 +42,9 @@ impl Host {
         loop {
             networks.used.notified().await;
             sleep(REFILL_DELAY).await;
-            while networks.ready().len() < READY {
+            while networks.ready.lock().len() < READY {
                 match self.blocking(|_| Ok(Network::create()?)).await {
-                    Ok(network) => networks.ready().push(network),
+                    Ok(network) => networks.ready.lock().push(network),
                     Err(error) => {
                         tracing::warn!(%error, "cannot make a network ahead");
                         break;

@@ -1,8 +1,9 @@
 //! When to look at each volume next. One that is at rest and durable is not here at all.
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use berth_service::uid::{TenantUid, VolumeUid};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// An interval has this many ticks.
@@ -131,7 +132,7 @@ impl Timer {
     }
 
     fn with<T>(&self, change: impl FnOnce(&mut HashMap<VolumeUid, Entry>) -> T) -> T {
-        change(&mut self.entries.lock().expect("nothing panics with the lock"))
+        change(&mut self.entries.lock())
     }
 }
 

@@ -26,7 +26,7 @@ impl Host {
     fn disk_of(&self, image: Tree, disks: &dyn Disks) -> Result<Tree> {
         let (disk, turn) =
             (Tree { area: Area::Disks, ..image }, self.conversions.get(image, Default::default));
-        let _turn = turn.lock().expect("nothing panics with the lock");
+        let _turn = turn.lock();
         if !self.pool.exists(disk)? {
             let staged = self.stage(image.tenant, None, None)?;
             let converted =

@@ -4,12 +4,13 @@ use std::{
     fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
 use berth_runtime::Line;
 use berth_sys::socket::ShortPath;
+use parking_lot::Mutex;
 use tokio::{
     net::{UnixListener, UnixStream},
     task::{AbortHandle, spawn_blocking},
@@ -46,7 +47,7 @@ impl Door {
             Self::Listening(listener) => return Ok(listener.accept().await?.0),
             Self::Dialling(device, last) => (device, last),
         };
-        last.lock().expect(super::POISON).take().inspect(AbortHandle::abort);
+        last.lock().take().inspect(AbortHandle::abort);
         let vsock = loop {
             let device = device.clone();
             match spawn_blocking(move || berth_vsock::dial(&device, berth_vsock::AGENT_PORT))
@@ -59,7 +60,7 @@ impl Door {
         vsock.set_nonblocking(true)?;
         let (ours, bridged) = UnixStream::pair()?;
         let bridge = tokio::spawn(berth_vsock::bridge(bridged, UnixStream::from_std(vsock)?));
-        *last.lock().expect(super::POISON) = Some(bridge.abort_handle());
+        *last.lock() = Some(bridge.abort_handle());
         Ok(ours)
     }
 }

@@ -6,13 +6,14 @@ mod wire;
 
 use std::{
     io,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
     time::{Duration, SystemTime},
 };
 
 use berth_api::guest::v1::{Present, guest_service_client::GuestServiceClient};
 use berth_runtime::Line;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 use tonic::transport::{Channel, Uri};
 
@@ -23,7 +24,6 @@ use self::{
 
 const DIAL_WAIT: Duration = Duration::from_secs(20);
 const HEADER_BYTES: u32 = 64 << 10;
-const POISON: &str = "nothing panics with the lock";
 
 pub struct Guest {
     pub channel: Channel,
@@ -46,7 +46,7 @@ impl Guest {
                 let open = doors.wait_for(Option::is_some).await.map(|open| open.clone());
                 let door = open.ok().flatten().ok_or(io::ErrorKind::NotConnected)?;
                 let wire = Wire::new(door.socket().await?);
-                *latest.lock().expect(POISON) = Arc::downgrade(&wire);
+                *latest.lock() = Arc::downgrade(&wire);
                 io::Result::Ok(TokioIo::new(Link(wire)))
             }
         });
@@ -87,7 +87,7 @@ impl Guest {
     }
 
     fn wire(&self) -> Option<Arc<Wire>> {
-        self.wire.lock().expect(POISON).upgrade()
+        self.wire.lock().upgrade()
     }
 }
 

@@ -8,11 +8,12 @@ use std::{
     io::{self, IoSlice},
     mem,
     pin::Pin,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use futures::task::AtomicWaker;
+use parking_lot::Mutex;
 use rustix::net::{Shutdown, shutdown};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
@@ -46,7 +47,7 @@ impl Wire {
     pub async fn part(&self) -> io::Result<()> {
         let (sender, closed) = oneshot::channel();
         {
-            let mut socket = self.socket();
+            let mut socket = self.socket.lock();
             if let Socket::Open(open) = mem::replace(&mut *socket, Socket::Lost) {
                 shutdown(&open, Shutdown::Write)?;
                 *socket = Socket::Parting(open, sender);
@@ -61,18 +62,14 @@ impl Wire {
     /// Carries on over the `dialled` socket. With none, or if bytes may be missing, the stream ends.
     pub async fn rejoin(&self, dialled: impl Future<Output = Option<UnixStream>>) {
         let mut next = Socket::Lost;
-        if matches!(*self.socket(), Socket::Away)
+        if matches!(*self.socket.lock(), Socket::Away)
             && let Some(mut socket) = dialled.await
             && socket.write_u8(CARRY_ON).await.is_ok()
         {
             next = Socket::Open(socket);
         }
-        *self.socket() = next;
+        *self.socket.lock() = next;
         self.user.wake();
-    }
-
-    fn socket(&self) -> MutexGuard<'_, Socket> {
-        self.socket.lock().expect(super::POISON)
     }
 }
 
@@ -88,7 +85,7 @@ impl Link {
         write: impl FnOnce(Pin<&mut UnixStream>, &mut Context) -> Polled<T>,
     ) -> Polled<T> {
         self.0.user.register(cx.waker());
-        match &mut *self.0.socket() {
+        match &mut *self.0.socket.lock() {
             Socket::Open(socket) => write(Pin::new(socket), cx),
             Socket::Parting(..) | Socket::Away => Poll::Pending,
             Socket::Lost => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
@@ -99,7 +96,7 @@ impl Link {
 impl AsyncRead for Link {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Polled<()> {
         self.0.user.register(cx.waker());
-        let mut socket = self.0.socket();
+        let mut socket = self.0.socket.lock();
         match &mut *socket {
             Socket::Open(open) => Pin::new(open).poll_read(cx, buffer),
             Socket::Parting(parting, _) => {
@@ -148,7 +145,7 @@ impl AsyncWrite for Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        *self.0.socket() = Socket::Lost;
+        *self.0.socket.lock() = Socket::Lost;
     }
 }
 

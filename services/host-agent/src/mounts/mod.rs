@@ -15,7 +15,7 @@ use std::{
     collections::HashMap,
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
@@ -25,6 +25,7 @@ use berth_network::Fence;
 use berth_service::{Shared, uid::TenantUid};
 use bytesize::ByteSize;
 use clap::Args;
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use uuid::Uuid;
 
@@ -33,8 +34,6 @@ use self::{
     served::{Key, Record, Served},
 };
 use crate::{config::program, error::Result, host::Host};
-
-const POISON: &str = "nothing panics with the lock";
 const DRIVERS: [MountDriver; 5] = [
     MountDriver::S3files,
     MountDriver::Gcsfuse,
@@ -102,11 +101,11 @@ impl Mounts {
     }
 
     fn find(&self, key: &Key) -> Option<Arc<Served>> {
-        self.served.lock().expect(POISON).get(key).cloned()
+        self.served.lock().get(key).cloned()
     }
 
     fn all(&self) -> Vec<Arc<Served>> {
-        self.served.lock().expect(POISON).values().cloned().collect()
+        self.served.lock().values().cloned().collect()
     }
 
     fn new_station(&self) -> Station {
@@ -123,7 +122,7 @@ impl Host {
                 Some(record) => {
                     adopted.push(station.uid);
                     let served = self.look_after(Served::new(station, record));
-                    self.mounts.served.lock().expect(POISON).insert(served.key.clone(), served);
+                    self.mounts.served.lock().insert(served.key.clone(), served);
                 }
                 None => station.remove()?,
             }
@@ -143,7 +142,7 @@ impl Host {
         let new = |key: &Key| {
             self.look_after(Served::new(self.mounts.new_station(), Record::new(key.clone())))
         };
-        let mut served = self.mounts.served.lock().expect(POISON);
+        let mut served = self.mounts.served.lock();
         served.entry(Key::of(tenant, mount)).or_insert_with_key(new).clone()
     }
 

@@ -26,7 +26,6 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::POISON;
 use crate::{disk, error::Result, host::Host};
 
 const FILE: &str = "station.v1.json";
@@ -269,7 +268,7 @@ impl Host {
         })
         .await?;
         state.retired = true;
-        self.mounts.served.lock().expect(POISON).remove(&served.key);
+        self.mounts.served.lock().remove(&served.key);
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! What a relayed call leaves in its volume's log: what the caller asked for, and how that ended. It has
 //! no variables, input, output or content.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use berth_api::{
     Fault,
@@ -13,6 +13,7 @@ use berth_api::{
 use berth_show::text::{escape, word};
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use prost::Message;
 use tonic::body::Body;
 use uuid::Uuid;
@@ -74,7 +75,7 @@ impl Witness {
         let request = Arc::new(Mutex::new(Heard::Part(BytesMut::new())));
         let heard = request.clone();
         let body = body.map_frame(move |frame| {
-            frame.data_ref().inspect(|data| lock(&heard).feed(data, verb));
+            frame.data_ref().inspect(|data| heard.lock().feed(data, verb));
             frame
         });
         let event = Mutex::new(event.with("error", "its caller went away"));
@@ -90,7 +91,7 @@ impl Witness {
         if let Some(process_event::Event::Exit(exit)) =
             ProcessEvent::decode(message).unwrap_or_default().event
         {
-            let details = &mut lock(&self.event).details;
+            let details = &mut self.event.lock().details;
             details.remove("error");
             details.insert("exit".into(), exit.code.to_string());
             if exit.cause() != Cause::Exited {
@@ -100,7 +101,7 @@ impl Witness {
     }
 
     pub fn end(&self, result: &Result<(), Fault>) {
-        let details = &mut lock(&self.event).details;
+        let details = &mut self.event.lock().details;
         match result {
             Ok(()) => details.remove("error"),
             Err(fault) => details.insert("error".into(), fault.reason.as_str().into()),
@@ -110,9 +111,9 @@ impl Witness {
 
 impl Drop for Witness {
     fn drop(&mut self) {
-        if let Heard::Whole(text) = &mut *lock(&self.request) {
+        if let Heard::Whole(text) = &mut *self.request.lock() {
             let event =
-                Event { text: std::mem::take(text), ..std::mem::take(&mut *lock(&self.event)) };
+                Event { text: std::mem::take(text), ..std::mem::take(&mut *self.event.lock()) };
             self.host.journal.push(&self.run.identity, event);
         }
     }
@@ -155,8 +156,4 @@ fn describe(verb: &str, message: &[u8]) -> String {
         }
     }
     text.trim_start().into()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics with the lock")
 }

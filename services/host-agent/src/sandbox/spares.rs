@@ -3,15 +3,11 @@
 //!
 //! They are kept suspended, since gVisor uses a few hundredths of a core even with nothing to run.
 
-use std::{
-    collections::VecDeque,
-    fs,
-    sync::{Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{collections::VecDeque, fs, time::Duration};
 
 use berth_api::guest::v1::GetActivityRequest;
 use berth_runtime::{Kind, Limits, Shape, Stage};
+use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{sleep, timeout},
@@ -78,7 +74,7 @@ impl Spares {
     }
 
     pub(super) fn take(&self, kind: Kind, shape: &Shape, stage: Stage) -> Option<Spare> {
-        let ready = &mut self.stock().ready;
+        let ready = &mut self.stock.lock().ready;
         let fits = |it: &Spare| {
             (it.instance.kind, it.stage) == (kind, stage)
                 && it.shape == *shape
@@ -92,23 +88,19 @@ impl Spares {
 
     /// Notes that a sandbox with these limits was launched, or is being saved.
     pub fn expect(&self, size: Size) {
-        self.stock().demand.note(size);
+        self.stock.lock().demand.note(size);
         self.changed.notify_one();
     }
 
     /// Takes out those that are dead or no longer wanted, and says what to make next.
     fn review(&self) -> (Vec<Spare>, Option<(Size, Stage)>) {
-        let Stock { demand, ready } = &mut *self.stock();
+        let Stock { demand, ready } = &mut *self.stock.lock();
         let mut surplus: Vec<_> = ready.extract_if(.., |it| it.process.has_ended()).collect();
         let kinds: Vec<_> =
             ready.iter().map(|it| ((it.instance.kind, it.shape.limits), it.stage)).collect();
         let (missing, unwanted) = demand.compare(&kinds);
         surplus.extend(unwanted.into_iter().rev().map(|place| ready.remove(place)));
         (surplus, missing.first().copied())
-    }
-
-    fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.stock.lock().expect("nothing panics with the lock")
     }
 }
 
@@ -140,7 +132,7 @@ impl Host {
         }
         spare.process.suspend(true);
         let stage = if stage == Stage::Booted { "booted" } else { "created" };
-        let mut stock = self.spares.stock();
+        let mut stock = self.spares.stock.lock();
         fs::write(spare.instance.directory.join(MARK), stage).ok();
         stock.ready.push(spare);
         Ok(())
@@ -148,7 +140,7 @@ impl Host {
 
     /// For an agent that is stopping. The next one could not use them.
     pub async fn drop_spares(&self) {
-        let ready = std::mem::take(&mut self.spares.stock().ready);
+        let ready = std::mem::take(&mut self.spares.stock.lock().ready);
         futures::future::join_all(ready.iter().map(|it| self.clean_up(&it.instance, None))).await;
     }
 }
@@ -163,7 +155,7 @@ mod tests {
 
     #[test]
     fn the_stock_follows_limits_that_recur_and_never_grows() {
-        let Stock { mut demand, .. } = Spares::new(1, sized(1)).stock.into_inner().unwrap();
+        let Stock { mut demand, .. } = Spares::new(1, sized(1)).stock.into_inner();
         let ready = [(sized(1), Stage::Created), (sized(1), Stage::Booted)];
         demand.note(sized(2));
         assert_eq!(demand.compare(&ready), (vec![], vec![]));
@@ -174,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_count_of_zero_wants_none() {
-        let Stock { mut demand, .. } = Spares::new(0, sized(1)).stock.into_inner().unwrap();
+        let Stock { mut demand, .. } = Spares::new(0, sized(1)).stock.into_inner();
         demand.note(sized(1));
         assert_eq!(demand.compare(&[]), (vec![], vec![]));
     }

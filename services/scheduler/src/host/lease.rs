@@ -6,13 +6,14 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use berth_api::{Fault, name::Kind};
 use berth_service::uid::SandboxUid;
 use berth_store::Result;
+use parking_lot::Mutex;
 
 use super::went_down;
 use crate::{
@@ -53,7 +54,7 @@ impl Leases {
     }
 
     fn with<T>(&self, change: impl FnOnce(&mut HashMap<String, Instant>) -> T) -> T {
-        change(&mut self.covered.lock().expect("nothing panics with the lock"))
+        change(&mut self.covered.lock())
     }
 }
 
