@@ -2,12 +2,14 @@
 
 use std::os::fd::{IntoRawFd, OwnedFd};
 
-use rustix::io::{Errno, Result};
+use rustix::io::Result;
+
+use crate::errno;
 
 pub fn checked(file: OwnedFd) -> Result<()> {
     // SAFETY: the descriptor was owned, and is not used again.
     match unsafe { libc::close(file.into_raw_fd()) } {
         0 => Ok(()),
-        _ => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        _ => Err(errno()),
     }
 }

@@ -6,7 +6,7 @@ use std::io;
 use libc::sock_filter;
 use rustix::{io::Errno, thread::UnshareFlags};
 
-use crate::{namespace, spawn::errno};
+use crate::{errno, namespace};
 
 /// Offsets in `seccomp_data`, of the low half of each argument.
 const CALL: u32 = 0;

@@ -10,6 +10,7 @@ pub mod command;
 pub mod epoll;
 pub mod filter;
 pub mod fuse;
+pub mod heap;
 pub mod interface;
 pub mod loop_device;
 pub mod mount;
@@ -27,6 +28,13 @@ use std::{
     io,
     os::fd::{AsFd, AsRawFd},
 };
+
+use rustix::io::Errno;
+
+/// Why this thread's last call to the C library failed. Allocates nothing.
+fn errno() -> Errno {
+    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
+}
 
 /// # Safety
 ///

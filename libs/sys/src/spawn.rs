@@ -20,7 +20,8 @@ use rustix::{
     stdio, thread,
 };
 
-use crate::filter::shield_process_one;
+pub use crate::heap::{bound_freed_memory, keep_freed_memory, release_freed_memory};
+use crate::{errno, filter::shield_process_one};
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -151,38 +152,6 @@ pub fn signal(number: i32) -> Option<Signal> {
     (1..=64).contains(&number).then(|| unsafe { Signal::from_raw_unchecked(number) })
 }
 
-/// Keeps freed buffers in one heap for reuse. By default each chunk of a stream would be mapped,
-/// faulted in and unmapped, which under gVisor costs more than moving it.
-pub fn keep_freed_memory() {
-    // SAFETY: these only set the allocator's thresholds.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20);
-    }
-}
-
-/// Bounds the free memory at the top of each thread's heap, which [`release_freed_memory`] does not
-/// reach. By default that bound grows to twice the largest buffer that was ever freed.
-pub fn bound_freed_memory() {
-    // SAFETY: these only set the allocator's thresholds.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
-    }
-}
-
-/// Hands back the free memory that the allocator has kept so far.
-pub fn release_freed_memory() {
-    // SAFETY: this touches only memory that is free.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 /// Returns the mask that it replaced. The C library's own call would leave two signals out.
 fn set_signal_mask(mask: u64) -> u64 {
     let mut old = 0_u64;
@@ -197,8 +166,4 @@ fn set_signal_mask(mask: u64) -> u64 {
         )
     };
     old
-}
-
-pub(crate) fn errno() -> Errno {
-    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
 }
