@@ -86,6 +86,11 @@ impl Terms {
                 forms.extend(mask::basic_form(&header));
             }
         }
+        // Many rules may name one secret, and its copies would use up the room for retired forms.
+        for Masks { forms, .. } in masks.values_mut() {
+            forms.sort();
+            forms.dedup();
+        }
         let (most, mut bytes) = (masks.len() + RETIRED_HOSTS, 0);
         for (host, old) in before.iter().flat_map(|terms| &terms.masks) {
             if masks.len() < most || masks.contains_key(host) {

@@ -4,6 +4,11 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use berth_api::{
+    mesh::v1::Grant,
+    policy::v1::{EgressRule, Injection},
+};
+use berth_rules::Host;
 use bytes::Bytes;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use http::{HeaderMap, HeaderValue};
@@ -16,6 +21,7 @@ use crate::{
     mask::{Patterns, forms},
     masker::Masker,
     messages::Messages,
+    terms::Terms,
 };
 
 const SECRET: &str = "sk-7/fQ+x9\"Lm2Zr81vT";
@@ -152,5 +158,29 @@ proptest! {
                 prop_assert_eq!(messages.end_with(piece), position + 1 == pieces.len());
             }
         }
+    }
+}
+
+#[test]
+fn a_secret_that_many_rules_name_leaves_room_to_mask_another_once_both_are_revoked() {
+    let rule = |id: &str| EgressRule {
+        host: "api.test".into(),
+        inject: Some(Injection {
+            header: format!("x-{id}"),
+            value: format!("{{secret:{id}}}"),
+            ..Injection::default()
+        }),
+        ..EgressRule::default()
+    };
+    let secrets = [("common", "the-common-value"), ("rare", "the-rare-value")];
+    let grant = Grant {
+        egress: [vec![rule("common"); 100], vec![rule("rare")]].concat(),
+        secrets: secrets.into_iter().map(|(id, value)| (id.into(), value.into())).collect(),
+        ..Grant::default()
+    };
+    let revoked = Terms::new(Grant::default(), Some(&Terms::new(grant, None)));
+    let patterns = revoked.patterns(&Host::Name("api.test".into())).unwrap();
+    for (id, value) in secrets {
+        assert!(patterns.is_in(value.as_bytes()), "{id}");
     }
 }
