@@ -86,10 +86,6 @@ impl Rule {
         self.patterns.iter().map(Pattern::to_string)
     }
 
-    pub fn ports(&self) -> &[u16] {
-        &self.ports
-    }
-
     pub(crate) fn names(&self, host: &Host) -> bool {
         self.patterns.iter().any(|pattern| pattern.matches(host))
     }
