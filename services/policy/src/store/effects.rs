@@ -53,6 +53,19 @@ pub struct Effect {
     pub update_time: OffsetDateTime,
 }
 
+/// A query for rows that are only shown. It leaves out their answers, which may have 1 MiB each.
+macro_rules! without_answers {
+    ($rest:literal) => {
+        concat!(
+            "SELECT uid, tenant_uid, id, lineage_uids, identity, fingerprint, state, approval,
+                 workflow_uid, action, volume_uid, sandbox_id, host, attempt_uid, summary, request,
+                 NULL::bytea AS answer, status, decided_by, create_time, update_time
+             FROM effects ",
+            $rest
+        )
+    };
+}
+
 /// Finds the action that `new` would be, by its name in a workflow or else by its identity, and keeps
 /// all others from entering or changing it until the transaction ends. Where joined lineages have
 /// several, one that may have happened comes first.
@@ -148,14 +161,11 @@ pub async fn list(
     state: Option<State>,
     page: &Page,
 ) -> Result<Vec<Effect>> {
-    let listed = query_as(
-        "SELECT uid, tenant_uid, id, lineage_uids, identity, fingerprint, state, approval, workflow_uid,
-             action, volume_uid, sandbox_id, host, attempt_uid, summary, request, NULL::bytea AS answer,
-             status, decided_by, create_time, update_time
-         FROM effects WHERE uid > $1 AND '{}'::jsonb @> $2 AND tenant_uid = $4
+    let listed = query_as(without_answers!(
+        "WHERE uid > $1 AND '{}'::jsonb @> $2 AND tenant_uid = $4
              AND ($5::uuid[] IS NULL OR lineage_uids && $5) AND ($6::effect_state IS NULL OR state = $6)
-         ORDER BY uid LIMIT $3",
-    );
+         ORDER BY uid LIMIT $3"
+    ));
     Ok(page.bind(listed).bind(tenant).bind(lineages).bind(state).fetch_all(pool).await?)
 }
 
@@ -168,12 +178,12 @@ pub async fn crossed(
     by: Option<VolumeUid>,
     most: i64,
 ) -> Result<Vec<Effect>> {
-    let found = query_as(
-        "SELECT * FROM effects WHERE tenant_uid = $1 AND lineage_uids && $2
+    let found = query_as(without_answers!(
+        "WHERE tenant_uid = $1 AND lineage_uids && $2
              AND (state IN ('sending', 'unknown') OR state IN ('answered', 'done') AND update_time >= $3)
              AND volume_uid = coalesce($4, volume_uid)
-         ORDER BY uid LIMIT $5",
-    );
+         ORDER BY uid LIMIT $5"
+    ));
     Ok(found.bind(tenant).bind(lineages).bind(since).bind(by).bind(most).fetch_all(pool).await?)
 }
 
