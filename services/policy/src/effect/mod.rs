@@ -129,7 +129,10 @@ impl Policy {
 
     pub async fn give_up_on_attempts(self) -> Result<()> {
         for effect in effects::expire(&self.database.pool, LEASE).await? {
-            self.announce(&effect, "").await?;
+            // No later pass finds these again, so one failure must not cost the others their events.
+            if let Err(error) = self.announce(&effect, "").await {
+                tracing::warn!(effect = %effect.uid, %error, "cannot log that an outcome is unknown");
+            }
         }
         Ok(())
     }
