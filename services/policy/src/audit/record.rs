@@ -23,10 +23,10 @@ use crate::{
     },
 };
 
+pub const DENIALS: Metric = Metric("denials", "What policies have denied to sandboxes");
 const SANDBOXES_PER_BATCH: usize = 1000;
 const CONFIRMED_AT_ONCE: usize = 4;
 /// The scheduler is not asked again about a host that it confirmed this recently.
-pub const DENIALS: Metric = Metric("denials", "What policies have denied to sandboxes");
 const FRESH: Duration = Duration::from_mins(1);
 const NAME_BYTES: usize = 256;
 const TEXT_BYTES: usize = 1024;
