@@ -12,6 +12,8 @@ use crate::{Client, Fault, Items, Reason, Result};
 
 /// A gateway that never answered is more likely a wrong address than an outage.
 const RETRY_UNREACHED_FOR: Duration = Duration::from_millis(500);
+/// A stream that lasted this long had worked, so its break begins a new outage.
+pub(crate) const STEADY: Duration = Duration::from_secs(1);
 
 /// Calls `service.method` with a request, and retries.
 macro_rules! call {

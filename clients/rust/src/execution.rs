@@ -4,7 +4,6 @@
 use std::{
     pin::Pin,
     task::{Context, Poll},
-    time::Duration,
 };
 
 use berth_api::{
@@ -16,12 +15,11 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use crate::{
-    Client, Exit, Input, Items, Output, Process, ProcessHandle, Reason, Result, call::Patience,
+    Client, Exit, Input, Items, Output, Process, ProcessHandle, Reason, Result,
+    call::{Patience, STEADY},
 };
 
 const COLLECTED_BYTES: usize = 256 * MIB as usize;
-/// An attachment that lasted this long had worked, so its break begins a new outage.
-const STEADY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {

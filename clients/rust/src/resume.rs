@@ -4,7 +4,10 @@ use futures::{StreamExt, stream};
 use tokio::time::Instant;
 use tonic::{Response, Status, Streaming};
 
-use crate::{Client, Items, Raw, Reason, call::Patience, watch::STEADY};
+use crate::{
+    Client, Items, Raw, Reason,
+    call::{Patience, STEADY},
+};
 
 impl Client {
     /// `advance` makes `request` begin after an item.

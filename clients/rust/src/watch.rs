@@ -1,19 +1,12 @@
 //! A tenant's lifecycle events. They go by cursor, so a broken connection neither loses nor repeats
 //! one.
 
-use std::time::Duration;
+use std::mem;
 
 use berth_api::scheduler::v1::{SandboxEvent, WatchSandboxesRequest, sandbox_event::Kind};
-use futures::{StreamExt, stream};
-use tokio::time::Instant;
+use futures::{StreamExt, TryStreamExt, future::ready, stream};
 
-use crate::{
-    Client, Items, Reason, Result,
-    call::{Patience, open},
-};
-
-/// A stream that lasted this long had worked, so its break begins a new outage.
-pub(crate) const STEADY: Duration = Duration::from_secs(1);
+use crate::{Client, Items, Result};
 
 /// Where a watch begins.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,65 +24,28 @@ impl Client {
     /// event after this returns is missed. One of the kind `CaughtUp` parts the past from the
     /// present.
     pub async fn watch_sandboxes(&self, since: Since) -> Result<Items<SandboxEvent>> {
-        let watcher = Watcher {
-            client: self.clone(),
-            events: self.sandbox_events(&since).await?,
-            since,
-            caught_up: false,
-            opened: Instant::now(),
-            patience: Patience::new(),
-        };
-        let events = stream::try_unfold(watcher, |mut watcher| async {
-            Ok(Some((watcher.next().await?, watcher)))
-        });
-        Ok(events.boxed())
-    }
-
-    /// The first event has arrived when this returns, so there is always a cursor to go on from.
-    async fn sandbox_events(&self, since: &Since) -> Result<Items<SandboxEvent>> {
         let mut request = WatchSandboxesRequest::default();
         match since {
             Since::Now => {}
             Since::Start => request.from_start = true,
-            Since::Cursor(cursor) => request.cursor.clone_from(cursor),
+            Since::Cursor(cursor) => request.cursor = cursor,
         }
-        open!(self, sandboxes.watch_sandboxes, request).await
-    }
-}
+        let mut events = self.resuming(
+            request,
+            |request, event: &SandboxEvent| {
+                request.cursor.clone_from(&event.cursor);
+                request.from_start = false;
+            },
+            |raw, request| async move { raw.sandboxes().watch_sandboxes(request).await },
+        );
+        // Only once an event has arrived is there a cursor to go on from.
+        let first = events.try_next().await?;
 
-struct Watcher {
-    client: Client,
-    events: Items<SandboxEvent>,
-    since: Since,
-    caught_up: bool,
-    opened: Instant,
-    patience: Patience,
-}
-
-impl Watcher {
-    async fn next(&mut self) -> Result<SandboxEvent> {
-        loop {
-            let fault = match self.events.next().await {
-                Some(Ok(event)) => {
-                    self.since = Since::Cursor(event.cursor.clone());
-                    // Each connection catches up, and the caller sees one stream.
-                    if event.kind() == Kind::CaughtUp
-                        && std::mem::replace(&mut self.caught_up, true)
-                    {
-                        continue;
-                    }
-                    self.patience = Patience::new();
-                    return Ok(event);
-                }
-                Some(Err(fault)) => fault,
-                None => Reason::Unavailable.because("the events ended"),
-            };
-            if self.opened.elapsed() > STEADY {
-                self.patience = Patience::new();
-            }
-            self.patience.wait(&self.client, fault).await?;
-            self.events = self.client.sandbox_events(&self.since).await?;
-            self.opened = Instant::now();
-        }
+        // Each connection catches up, and the caller sees one stream.
+        let mut caught_up = false;
+        let is_news = move |event: &SandboxEvent| {
+            ready(event.kind() != Kind::CaughtUp || !mem::replace(&mut caught_up, true))
+        };
+        Ok(stream::iter(first.map(Ok)).chain(events).try_filter(is_news).boxed())
     }
 }
