@@ -30,7 +30,10 @@ impl Ends {
     pub fn text(mut self, remedy: impl FnOnce(usize) -> String) -> String {
         if self.left_out > 0 {
             let whole = whole_characters(&self.head);
-            let left_out = self.left_out + (self.head.len() - whole) as u64;
+            // The rest of a character whose first byte was left out.
+            let stray = self.tail.iter().take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
+            let left_out = self.left_out + (self.head.len() - whole + stray) as u64;
+            self.tail.drain(..stray);
             self.head.truncate(whole);
             self.head.extend(format!("\n[Cut: {left_out} bytes. {}]\n", remedy(whole)).bytes());
         }
@@ -167,5 +170,13 @@ mod tests {
         };
         assert!(text(ANSWER_BYTES) == "x".repeat(ANSWER_BYTES));
         assert_eq!(text(ANSWER_BYTES + 7).trim_matches('x'), "\n[Cut: 7 bytes. From 16384.]\n");
+    }
+
+    #[test]
+    fn a_cut_splits_no_character_on_either_side() {
+        let mut ends = Ends::default();
+        ends.push("日".repeat(20_000).as_bytes());
+        let text = ends.text(|offset| format!("From {offset}."));
+        assert_eq!(text.trim_matches('日'), "\n[Cut: 27234 bytes. From 16383.]\n");
     }
 }
