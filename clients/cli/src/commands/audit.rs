@@ -5,15 +5,10 @@ use anyhow::Result;
 use berth_api::policy::v1::audit_event::{Kind, Verdict};
 use berth_client::AuditEvent;
 use clap::{Args, builder::NonEmptyStringValueParser};
-use futures::StreamExt;
 
 use crate::{
     context::Context,
-    output::{
-        json,
-        text::{escape, size, time, word},
-    },
-    stdio::{self, STDOUT},
+    output::text::{escape, size, time, word},
 };
 
 #[derive(Args)]
@@ -37,14 +32,7 @@ impl Audit {
         if context.out.json && !self.follow {
             return context.out.page("policy.v1.ListAuditEventsResponse", events).await;
         }
-        let lines = events.map(|event| {
-            let line = match context.out.json {
-                true => json::line("policy.v1.AuditEvent", &event?)?,
-                false => line(&event?),
-            };
-            Ok((STDOUT, (line + "\n").into()))
-        });
-        stdio::write(lines).await
+        context.out.stream("policy.v1.AuditEvent", events, line).await
     }
 }
 

@@ -5,14 +5,8 @@ use berth_api::name::Kind;
 use berth_client::Client;
 use berth_show::session as show;
 use clap::Args;
-use futures::StreamExt;
 
-use crate::{
-    context::Context,
-    output::{json, text::escape},
-    parse,
-    stdio::{self, STDOUT},
-};
+use crate::{context::Context, parse};
 
 #[derive(Args)]
 #[command(after_help = "A line has the number, the time, the kind, the sandbox and what happened.")]
@@ -70,14 +64,7 @@ impl Events {
             }
             false => client.events(&volume, last),
         };
-        let lines = events.map(|event| {
-            let line = match out.json {
-                true => json::line("volume.v1.Event", &event?)?,
-                false => escape(show::event(&event?)),
-            };
-            Ok((STDOUT, (line + "\n").into()))
-        });
-        stdio::write(lines).await
+        out.stream("volume.v1.Event", events, show::event).await
     }
 }
 

@@ -1,18 +1,16 @@
 use std::{ffi::OsString, os::unix::ffi::OsStrExt};
 
 use anyhow::Result;
-use berth_client::FileInfo;
+use berth_client::{FileEvent, FileInfo};
 use clap::{Args, Subcommand};
-use futures::StreamExt;
 
 use crate::{
     context::Context,
     output::{
-        Resource, json,
+        Resource,
         text::{escape, word},
     },
-    parse,
-    stdio::{self, STDOUT},
+    parse, stdio,
 };
 
 #[derive(Subcommand)]
@@ -124,18 +122,12 @@ impl Command {
             }
             Self::Watch { sandbox, path, recursive } => {
                 let events = client.files(&sandbox).watch(path.as_bytes(), recursive).await?;
-                let lines = events.map(|event| {
-                    let event = event?;
-                    let line = match out.json {
-                        true => json::line("file.v1.FileEvent", &event)?,
-                        false => {
-                            format!("{} {}", word(event.kind().as_str_name()), escape(&event.path))
-                        }
-                    };
-                    Ok((STDOUT, (line + "\n").into()))
-                });
-                stdio::write(lines).await
+                out.stream("file.v1.FileEvent", events, line).await
             }
         }
     }
+}
+
+fn line(event: &FileEvent) -> String {
+    format!("{} {}", word(event.kind().as_str_name()), escape(&event.path))
 }

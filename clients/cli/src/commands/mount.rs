@@ -7,14 +7,10 @@ use berth_api::{
 };
 use berth_client::{Mount, MountDriver};
 use clap::{Args, Subcommand, builder::NonEmptyStringValueParser};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 
 use super::labels::{Filter, LabelEdits, NewLabels, some_change};
-use crate::{
-    context::Context,
-    output::{mount as shown, print_lines, text::word},
-    parse,
-};
+use crate::{context::Context, output::mount as shown, parse};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -155,19 +151,11 @@ impl Command {
                 return Ok(if found.lost == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE });
             }
             Self::Diff(Pinned { name, pin }) => {
-                let mut changes = client.diff_mount(&name, &pin).await?;
-                if out.json {
-                    out.page("mount.v1.DiffMountResponse", changes).await?;
-                } else {
-                    while let Some(change) = changes.try_next().await? {
-                        print_lines([format!(
-                            "{:9} {}",
-                            word(change.kind().as_str_name()),
-                            change.key
-                        )])?;
-                    }
+                let changes = client.diff_mount(&name, &pin).await?;
+                match out.json {
+                    true => out.page("mount.v1.DiffMountResponse", changes).await,
+                    false => out.stream("mount.v1.Change", changes, shown::change).await,
                 }
-                Ok(())
             }
             Self::Repin { name } => {
                 shown::changed(out, "repinned", &client.repin_mount(&name).await?)

@@ -6,12 +6,9 @@ use berth_client::{Client, SandboxEvent, Since};
 use clap::{Args, builder::NonEmptyStringValueParser};
 use futures::StreamExt;
 
-use crate::{
-    output::{
-        Printer, json,
-        text::{escape, time, word},
-    },
-    stdio::{self, STDOUT},
+use crate::output::{
+    Printer,
+    text::{time, word},
 };
 
 #[derive(Args)]
@@ -43,14 +40,7 @@ impl Watch {
             let caught_up = event.as_ref().is_ok_and(|event| event.kind() == Kind::CaughtUp);
             Some((event, (!(caught_up && self.no_follow)).then_some(events)))
         });
-        let lines = events.map(|event| {
-            let line = match out.json {
-                true => json::line("scheduler.v1.SandboxEvent", &event?)?,
-                false => escape(line(&event?)),
-            };
-            Ok((STDOUT, (line + "\n").into()))
-        });
-        stdio::write(lines).await
+        out.stream("scheduler.v1.SandboxEvent", events, line).await
     }
 }
 

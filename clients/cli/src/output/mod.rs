@@ -17,12 +17,12 @@ use berth_client::Items;
 pub use berth_show::json;
 use clap::Args;
 use comfy_table::{Table, presets};
-use futures::TryStreamExt;
+use futures::{Stream, StreamExt, TryStreamExt};
 use prost::Message;
 use serde_json::json;
 
 pub use self::{progress::Progress, resources::Resource};
-use crate::stdio::{STDERR, STDOUT};
+use crate::stdio::{self, STDERR, STDOUT};
 
 #[derive(Args, Clone, Copy)]
 pub struct Printer {
@@ -109,6 +109,23 @@ impl Printer {
     pub async fn page(self, response: &str, items: Items<impl Message>) -> Result<()> {
         let items: Vec<_> = items.try_collect().await?;
         print(json::pretty(response, &json::page(&items))?)
+    }
+
+    /// Prints a line for each of `messages`, whose type is `berth.{name}`, as it arrives.
+    pub async fn stream<M: Message>(
+        self,
+        name: &str,
+        messages: impl Stream<Item = Result<M, Fault>>,
+        describe: impl Fn(&M) -> String,
+    ) -> Result<()> {
+        let lines = messages.map(|message| {
+            let line = match self.json {
+                true => json::line(name, &message?)?,
+                false => text::escape(describe(&message?)),
+            };
+            Ok((STDOUT, (line + "\n").into()))
+        });
+        stdio::write(lines).await
     }
 
     pub fn error(self, error: &anyhow::Error) {

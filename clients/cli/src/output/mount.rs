@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use berth_api::{
-    mount::v1::{Choice, Health, SizeClass, Trial, VerifyMountResponse, mount::Pinning},
+    mount::v1::{Change, Choice, Health, SizeClass, Trial, VerifyMountResponse, mount::Pinning},
     name::id_of,
 };
 use berth_client::{Mount, Pin, Probe, SandboxMount};
@@ -104,6 +104,10 @@ pub fn changed(out: Printer, verb: &str, mount: &Mount) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+pub fn change(change: &Change) -> String {
+    format!("{:9} {}", word(change.kind().as_str_name()), change.key)
 }
 
 pub fn verdict(name: &str, found: &VerifyMountResponse) -> Vec<String> {
