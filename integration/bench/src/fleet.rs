@@ -12,11 +12,8 @@ use berth_api::mesh::v1::{
     RegisterHostRequest, RenewLeaseRequest, ReportHostRequest,
     scheduler_mesh_service_client::SchedulerMeshServiceClient,
 };
-use berth_dev::{Manifest, Member, Peer};
-use tokio::{
-    runtime::{Builder, Runtime},
-    time::sleep,
-};
+use berth_dev::{Background, Manifest, Member, Peer};
+use tokio::time::sleep;
 use tonic::Status;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
@@ -39,7 +36,7 @@ async fn connect_as(manifest: &Manifest, caller: &Member) -> Result<Scheduler> {
 
 /// Has a thread of its own, so that a timed call does not queue behind its work.
 pub struct Fleet {
-    runtime: Option<Runtime>,
+    runtime: Background,
     manifest: Manifest,
     /// The address that they all give. Placement calls no host, so nothing answers there.
     port: TcpListener,
@@ -49,14 +46,13 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn new(manifest: &Manifest) -> Result<Self> {
-        let runtime = Some(Builder::new_multi_thread().worker_threads(1).enable_all().build()?);
+        let runtime = Background::with_one_thread()?;
         let (port, manifest) = (TcpListener::bind("127.0.0.1:0")?, manifest.clone());
         Ok(Self { runtime, manifest, port, size: 0, renewals: Arc::default() })
     }
 
     /// Returns once every new host has had its first lease.
     pub async fn grow_to(&mut self, size: usize) -> Result<()> {
-        let runtime = self.runtime.as_ref().context("the fleet has stopped")?;
         for number in self.size..size {
             let registration = RegisterHostRequest {
                 host: format!("{PREFIX}{number}"),
@@ -83,7 +79,7 @@ impl Fleet {
                 tokio::spawn(renew(scheduler, ask, renewals));
                 anyhow::Ok(())
             };
-            runtime.spawn(join).await??;
+            self.runtime.spawn(join).await??;
         }
         self.size = size;
         Ok(())
@@ -92,14 +88,6 @@ impl Fleet {
     /// How each renewal since the last call went.
     pub fn renewals(&self) -> Vec<Result<Duration, Status>> {
         std::mem::take(&mut self.renewals.lock().expect("nothing panics with the lock"))
-    }
-}
-
-impl Drop for Fleet {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
     }
 }
 

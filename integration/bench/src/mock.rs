@@ -18,6 +18,7 @@ use std::{
 };
 
 use anyhow::Result;
+use berth_dev::Background;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
@@ -31,7 +32,6 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{ServerConfig, crypto::aws_lc_rs, pki_types::PrivatePkcs8KeyDer};
-use tokio::runtime::{Builder, Runtime};
 use tokio_rustls::TlsAcceptor;
 
 use crate::sealed::NAME;
@@ -43,7 +43,7 @@ type Answer = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 /// Has threads of its own, since benchmarks block theirs.
 pub struct Mock {
-    runtime: Option<Runtime>,
+    runtime: Background,
     tls: TlsAcceptor,
     held: Arc<AtomicUsize>,
 }
@@ -73,18 +73,17 @@ impl Mock {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![leaf.into()], key)?;
-        let runtime = Some(Builder::new_multi_thread().enable_all().build()?);
+        let runtime = Background::with_every_core()?;
         Ok(Self { runtime, tls: Arc::new(tls).into(), held: Arc::default() })
     }
 
     pub fn serve(&self, listener: TcpListener) -> Result<()> {
-        let runtime = self.runtime.as_ref().expect("it is there until the drop");
-        let _entered = runtime.enter();
+        let _entered = self.runtime.enter();
         rustix::net::listen(&listener, 4096)?;
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let (tls, held) = (self.tls.clone(), self.held.clone());
-        runtime.spawn(async move {
+        self.runtime.spawn(async move {
             while let Ok((connection, _)) = listener.accept().await {
                 let (tls, held) = (tls.clone(), held.clone());
                 tokio::spawn(async move {
@@ -101,14 +100,6 @@ impl Mock {
     /// How many connections wait at `/hold`.
     pub fn held(&self) -> usize {
         self.held.load(Ordering::Relaxed)
-    }
-}
-
-impl Drop for Mock {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
     }
 }
 

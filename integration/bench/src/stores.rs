@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::Result;
+use berth_dev::Background;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{
@@ -19,21 +20,12 @@ use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufReader, copy_buf},
     net::{TcpListener, TcpStream},
-    runtime::{Builder, Runtime},
     time::sleep,
 };
 
 pub struct StandIn {
     pub endpoint: String,
-    runtime: Option<Runtime>,
-}
-
-impl Drop for StandIn {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
-    }
+    _runtime: Background,
 }
 
 impl StandIn {
@@ -80,7 +72,7 @@ impl StandIn {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let endpoint = format!("http://{}", listener.local_addr()?);
-        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let runtime = Background::with_one_thread()?;
         runtime.spawn(async move {
             let listener = TcpListener::from_std(listener)?;
             while let Ok((stream, _)) = listener.accept().await {
@@ -89,7 +81,7 @@ impl StandIn {
             }
             io::Result::Ok(())
         });
-        Ok(Self { endpoint, runtime: Some(runtime) })
+        Ok(Self { endpoint, _runtime: runtime })
     }
 }
 

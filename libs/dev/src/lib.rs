@@ -13,6 +13,7 @@
 //! regions/region-N/ all of this again, for each region after the first
 //! ```
 
+mod background;
 mod certificates;
 mod doctor;
 mod environment;
@@ -32,6 +33,7 @@ pub use berth_authority::{Applicant, Authority, Issued, keep_renewed};
 pub use berth_service::{Member, Peer};
 
 pub use self::{
+    background::Background,
     doctor::{Finding, examine},
     handle::DevMesh,
     link::Link,

@@ -16,10 +16,11 @@ use tokio::{
         TcpListener, TcpStream,
         tcp::{OwnedReadHalf, OwnedWriteHalf},
     },
-    runtime::{Builder, Runtime},
     sync::{mpsc, watch},
     time::{Instant, sleep_until},
 };
+
+use crate::Background;
 
 const PIECE_BYTES: usize = 256 << 10;
 /// Enough for 64 MiB to be on its way.
@@ -28,7 +29,7 @@ const PIECES: usize = 256;
 pub struct Link {
     pub url: String,
     state: Arc<State>,
-    runtime: Option<Runtime>,
+    _runtime: Background,
 }
 
 struct State {
@@ -53,7 +54,7 @@ impl Link {
             limit: u64::MAX.into(),
             is_cut: watch::Sender::new(false),
         });
-        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let runtime = Background::with_one_thread()?;
         let shared = state.clone();
         runtime.spawn(async move {
             let listener = TcpListener::from_std(listener)?;
@@ -62,7 +63,7 @@ impl Link {
             }
             io::Result::Ok(())
         });
-        Ok(Self { url, state, runtime: Some(runtime) })
+        Ok(Self { url, state, _runtime: runtime })
     }
 
     pub fn lead_to(&self, target: SocketAddr) {
@@ -91,12 +92,6 @@ impl Link {
     pub fn heal(&self) {
         self.state.limit.store(u64::MAX, Relaxed);
         self.state.is_cut.send_replace(false);
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }
 
