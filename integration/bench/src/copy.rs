@@ -16,10 +16,11 @@ use berth_client::Sandbox;
 use berth_dev::Programs;
 
 use crate::{
+    files::{check_size, write_noise},
     memory,
     program::output,
     report::{Row, Target},
-    rig::{Rig, check_size, write_noise},
+    rig::Rig,
     runsc::Container,
     sample::Samples,
 };

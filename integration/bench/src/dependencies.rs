@@ -81,7 +81,7 @@ pub fn digest(tree: &Path) -> Result<blake3::Hash> {
     Ok(all.finalize())
 }
 
-fn hash(path: &Path) -> Result<blake3::Hash> {
+pub fn hash(path: &Path) -> Result<blake3::Hash> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(blake3::Hasher::new().update_reader(file)?.finalize())
 }

@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use crate::{
     durable::save,
-    fork::{empty_volume, file_path, write_files},
+    files::{empty_volume, file_path, write_files},
     report::{Row, Target},
     rig::Rig,
     sample::{Samples, sized, timed},

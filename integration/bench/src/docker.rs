@@ -19,6 +19,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::{
+    files::file_path,
     program::{first_output, output},
     report::{Row, Target},
     rig::{IMAGE, Rig, WRITE_MARK},
@@ -61,7 +62,7 @@ pub async fn fork(rig: &Rig) -> Result<Vec<Row>> {
         docker.run(&["run", "--detach", "--workdir=/workspace", IMAGE, "sleep", "86400"])?;
     rig.exec(&sandbox, &["sh", "-c", WRITE_FILES, &files.to_string()]).await?;
     docker.run(&["exec", &source, "sh", "-c", WRITE_FILES, &files.to_string()])?;
-    let last = format!("/workspace/{}", crate::fork::file_path(files - 1));
+    let last = format!("/workspace/{}", file_path(files - 1));
     let (read, expected) =
         (["cat", "/workspace/mark", &last], |mark| format!("{mark}{}\n", files - 1));
 

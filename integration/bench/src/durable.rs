@@ -18,7 +18,7 @@ use walkdir::WalkDir;
 
 use crate::{
     dependencies::{Dependencies, ENOUGH, digest},
-    fork::{empty_volume, file_path, write_files},
+    files::{empty_volume, file_path, write_files},
     program::output,
     report::{Row, Target, Unit},
     restic::Repository,

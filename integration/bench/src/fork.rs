@@ -1,10 +1,6 @@
 //! Forking a volume. Set-up writes straight into the volume's subvolume.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use berth_client::Volume;
@@ -14,12 +10,11 @@ use tonic::transport::Endpoint;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::{
+    files::{check_files, check_size, empty_volume, write_files, write_noise},
     report::{Row, Target},
-    rig::{Rig, check_size, write_noise},
+    rig::Rig,
     sample::{Samples, timed},
 };
-
-const FILES_PER_DIRECTORY: usize = 1000;
 
 pub async fn small(rig: &Rig) -> Result<Vec<Row>> {
     let (fill, check) = (|tree: &Path| write_files(tree, 10), |tree: &Path| check_files(tree, 10));
@@ -114,12 +109,6 @@ async fn beside_its_parts(
     Ok(vec![Row::time(work, &samples, Some(Target::RatioAtMost(1.5)))?])
 }
 
-pub async fn empty_volume(rig: &Rig) -> Result<(Volume, PathBuf)> {
-    let volume = rig.client.create_volume(&rig.name(), Volume::default()).await?;
-    let tree = rig.tree("volumes", &volume.uid);
-    Ok((volume, tree))
-}
-
 async fn fork(
     rig: &Rig,
     source: &Volume,
@@ -128,28 +117,4 @@ async fn fork(
     let name = rig.name();
     let (time, child) = timed(rig.client.fork_volume(&source.name, &name, <_>::default())).await?;
     check(&rig.tree("volumes", &child.uid)).map(|()| time)
-}
-
-pub fn write_files(tree: &Path, count: usize) -> Result<()> {
-    for number in 0..count {
-        if number % FILES_PER_DIRECTORY == 0 {
-            fs::create_dir(tree.join((number / FILES_PER_DIRECTORY).to_string()))?;
-        }
-        fs::write(tree.join(file_path(number)), format!("{number:099}\n"))?;
-    }
-    Ok(())
-}
-
-/// Where [`write_files`] puts one.
-pub fn file_path(number: usize) -> String {
-    format!("{}/{number}", number / FILES_PER_DIRECTORY)
-}
-
-pub fn check_files(tree: &Path, count: usize) -> Result<()> {
-    let mut found = 0;
-    for directory in fs::read_dir(tree)? {
-        found += fs::read_dir(directory?.path())?.count();
-    }
-    ensure!(found == count, "{} has {found} files, not {count}", tree.display());
-    Ok(())
 }

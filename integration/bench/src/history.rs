@@ -8,7 +8,7 @@ use berth_client::{Labels, Sandbox};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{
-    fork::empty_volume,
+    files::empty_volume,
     report::{Row, Target},
     rig::{IMAGE, Rig},
     sample::{Samples, sized, timed},

@@ -12,6 +12,7 @@ mod direct;
 mod docker;
 mod durable;
 mod egress;
+mod files;
 mod fleet;
 mod fork;
 mod history;

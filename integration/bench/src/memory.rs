@@ -15,7 +15,7 @@ use berth_runtime::Instance;
 use crate::{
     dependencies::digest,
     durable::save,
-    fork::write_files,
+    files::write_files,
     hosts::SECOND,
     quiet,
     report::{Row, Target, Unit},

@@ -24,7 +24,7 @@ use crate::{
     memory,
     report::{Row, Target},
     rig::{IMAGE, Rig},
-    sample::{Samples, sized, timed},
+    sample::{Samples, milliseconds, sized, timed},
     statistics::Summary,
     stores::{StandIn, vast_key},
 };
@@ -103,8 +103,7 @@ pub async fn million(rig: &Rig) -> Result<Vec<Row>> {
         .max_by_key(|it| it.uid)
         .context("no station")?;
     let helper = fs::read_to_string(station.directory.join("helper.pid"))?;
-    let once =
-        |time: Duration| Samples { berth: vec![time.as_secs_f64() * 1e3], baseline: Vec::new() };
+    let once = |time: Duration| Samples { berth: vec![milliseconds(time)], baseline: Vec::new() };
     let peak = memory::read(&format!("/proc/{helper}/status"), "VmHWM")?;
     Ok(vec![
         Row::size(
@@ -233,7 +232,7 @@ impl<'a> Work<'a> {
             said.trim(),
             self.bytes
         );
-        Ok(time.as_secs_f64() * 1e3)
+        Ok(milliseconds(time))
     }
 }
 

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use crate::{
     report::{Row, Target},
     rig::{IMAGE, Rig},
-    sample::{Samples, sized, timed},
+    sample::{Samples, milliseconds, sized, timed},
 };
 
 /// A sandbox has two CPUs by default. Each write is flushed, and then counted.
@@ -27,7 +27,7 @@ pub async fn exec(rig: &Rig) -> Result<Vec<Row>> {
     let (sandbox, mut samples) = (rig.sandbox().await?, Samples::default());
     let measure = async |times: &mut Vec<f64>| {
         for _ in 0..sized(200, 10) {
-            times.push(timed(rig.exec(&sandbox, &["true"])).await?.0.as_secs_f64() * 1e3);
+            times.push(milliseconds(timed(rig.exec(&sandbox, &["true"])).await?.0));
         }
         anyhow::Ok(())
     };

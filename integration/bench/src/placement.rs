@@ -14,7 +14,7 @@ use crate::{
     memory,
     report::{Row, Target, Unit},
     rig::{HOST, Rig},
-    sample::{Samples, timed},
+    sample::{Samples, milliseconds, timed},
 };
 
 const TENANTS: usize = 50;
@@ -59,7 +59,6 @@ async fn among(
     fleet.grow_to(hosts).await?;
     // A placement may use a view of the hosts that is a moment old.
     sleep(memory::IDLE).await;
-    let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
     let (mut scheduler, mut placements) = (fleet::connect(&rig.mesh.manifest).await?, Vec::new());
     for (call, tenant) in tenants.iter().cycle().take(WARM_UP + CALLS).enumerate() {
         if call == WARM_UP {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use berth_client::Sandbox;
 
 use crate::{
-    fork::empty_volume,
+    files::empty_volume,
     program::output,
     report::{Row, Target},
     rig::Rig,

@@ -3,7 +3,6 @@
 use std::{
     cell::Cell,
     fs::{self, File},
-    io::Write,
     os::unix::{
         fs::{MetadataExt, symlink},
         process::CommandExt,
@@ -170,6 +169,12 @@ impl Rig {
     /// Makes a policy of all of a file but its name, and returns that.
     pub async fn policy(&self, rules: &str) -> Result<String> {
         Ok(self.client.apply_policy(format!("name: {}\n{rules}", self.name())).await?.name)
+    }
+
+    /// Runs statements in the mesh's database.
+    pub fn sql(&self, statements: &str) -> Result<()> {
+        let mut psql = Command::new("psql");
+        output(psql.arg(self.mesh.manifest.database_url()).args(["-Xqc", statements])).map(drop)
     }
 
     /// Like dropping it, but says whether all was taken down.
@@ -373,17 +378,4 @@ pub fn busybox(root: &Path) -> Result<Source> {
     fs::copy("/bin/busybox", bin.join("busybox")).context("busybox-static is not installed")?;
     APPLETS.iter().try_for_each(|applet| symlink("busybox", bin.join(applet)))?;
     Ok(Source::directory(root))
-}
-
-/// Writes a file that does not compress, and leaves it unflushed.
-pub fn write_noise(path: &Path, mib: u64) -> Result<()> {
-    let (mut file, mut block) = (File::create(path)?, vec![0_u8; 1 << 20]);
-    rand::fill(&mut block[..]);
-    Ok((0..mib).try_for_each(|_| file.write_all(&block))?)
-}
-
-pub fn check_size(path: &Path, mib: u64) -> Result<()> {
-    let size = fs::metadata(path).with_context(|| path.display().to_string())?.len();
-    ensure!(size == mib << 20, "{} has {size} bytes, not {mib} MiB", path.display());
-    Ok(())
 }

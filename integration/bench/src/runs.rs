@@ -1,14 +1,13 @@
 //! Merges, sessions and the event log. Each is measured at a large size, beside itself at a small one.
 
-use std::{process::Command, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use berth_client::{Labels, Sandbox, Volume};
 use futures::TryStreamExt;
 
 use crate::{
-    fork::{empty_volume, file_path, write_files},
-    program::output,
+    files::{empty_volume, file_path, write_files},
     report::{Row, Target},
     rig::{IMAGE, Rig, Setup},
     sample::{Samples, sized, timed},
@@ -123,7 +122,7 @@ pub async fn million(rig: &Rig) -> Result<Vec<Row>> {
              FROM events, generate_series(2, {count}) WHERE log_uid = '{}' GROUP BY log_uid",
             volume.uid
         );
-        output(Command::new("psql").arg(rig.mesh.manifest.database_url()).args(["-XAtqc", &fill]))?;
+        rig.sql(&fill)?;
         anyhow::Ok(volume)
     };
     let append_and_tail = async |volume: &Volume| -> Result<[Duration; 2]> {

@@ -34,7 +34,7 @@ impl Samples {
         let warm_up = warm_up(rounds);
         for round in 0..warm_up + rounds {
             let keep = |samples: &mut Vec<f64>, time: Duration| {
-                samples.extend((round >= warm_up).then_some(time.as_secs_f64() * 1e3));
+                samples.extend((round >= warm_up).then_some(milliseconds(time)));
             };
             for _ in 0..repeats {
                 keep(&mut self.berth, berth().await?);
@@ -55,8 +55,8 @@ impl Samples {
             let times = berth().await?.into_iter().zip(baseline().await?);
             if round >= warm_up(rounds) {
                 for (row, (berth, baseline)) in rows.iter_mut().zip(times) {
-                    row.berth.push(berth.as_secs_f64() * 1e3);
-                    row.baseline.push(baseline.as_secs_f64() * 1e3);
+                    row.berth.push(milliseconds(berth));
+                    row.baseline.push(milliseconds(baseline));
                 }
             }
         }
@@ -72,6 +72,10 @@ pub fn sized<T>(full: T, trial: T) -> T {
     } else {
         full
     }
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
 }
 
 fn warm_up(rounds: usize) -> usize {

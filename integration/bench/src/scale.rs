@@ -1,7 +1,5 @@
 //! Lists and creates in a large region, with two replicas of each service.
 
-use std::{process::Command, time::Duration};
-
 use anyhow::{Result, ensure};
 use berth_api::scheduler::v1::ListSandboxesRequest;
 use berth_client::{Labels, Sandbox};
@@ -11,10 +9,9 @@ use tokio::time::sleep;
 use crate::{
     fleet::{Fleet, PREFIX},
     memory,
-    program::output,
     report::{Row, Target},
     rig::Rig,
-    sample::{Samples, sized, timed},
+    sample::{Samples, milliseconds, sized, timed},
 };
 
 /// By default.
@@ -72,8 +69,7 @@ fn copy(rig: &Rig, model: &Sandbox, hosts: usize, from: usize, to: usize) -> Res
          ANALYZE",
         uid = model.uid
     );
-    let url = rig.mesh.manifest.database_url();
-    output(Command::new("psql").arg(url).args(["-XAtqc", &fill])).map(drop)
+    rig.sql(&fill)
 }
 
 /// The samples of each row.
@@ -96,7 +92,7 @@ async fn measure(rig: &Rig, sandboxes: usize) -> Result<[Vec<f64>; 3]> {
         let (create, made) = timed(rig.sandbox()).await?;
         rig.client.delete_sandbox(&made.name, true).await?;
         for (row, time) in rows.iter_mut().zip([first, one, create]) {
-            row.extend((round >= 5).then_some(Duration::as_secs_f64(&time) * 1e3));
+            row.extend((round >= 5).then_some(milliseconds(time)));
         }
     }
     Ok(rows)

@@ -4,7 +4,7 @@
 //! through the Rust client. Both graphs store to the mesh's Postgres before their next step. Each turn
 //! begins once the uploads of the one before have ended.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use berth_client::{Labels, Snapshot};
@@ -12,7 +12,6 @@ use futures::TryStreamExt;
 
 use super::Script;
 use crate::{
-    program::output,
     report::{Row, Target},
     rig::{IMAGE, Rig, WRITE_MARK},
     sample::{Samples, sized, timed},
@@ -28,9 +27,8 @@ pub fn check() -> Result<()> {
 }
 
 pub async fn step(rig: &Rig) -> Result<Vec<Row>> {
-    let mut psql = Command::new("psql");
-    psql.arg(rig.mesh.manifest.database_url());
-    output(psql.args(["-Xq", "-c", "CREATE DATABASE tied", "-c", "CREATE DATABASE plain"]))?;
+    rig.sql("CREATE DATABASE tied")?;
+    rig.sql("CREATE DATABASE plain")?;
     let tied = Script::start(rig, SCRIPT, &["tied", IMAGE])?;
     let plain = Script::start(rig, SCRIPT, &["plain", IMAGE])?;
     let sandbox = rig.sandbox().await?;

@@ -1,19 +1,17 @@
 //! Exec and copies through the SDK's sync and async forms. The baseline is the Rust client, in this
 //! process, on the same sandbox.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use berth_client::{Sandbox, Source};
 
 use super::Script;
 use crate::{
+    dependencies::hash,
+    files::{check_size, write_noise},
     report::{Row, Target, Unit},
-    rig::{Rig, check_size, write_noise},
+    rig::Rig,
     sample::{Samples, sized, timed},
 };
 
@@ -80,7 +78,7 @@ impl<'a> Ends<'a> {
     fn new(rig: &'a Rig, sandbox: &'a Sandbox, mib: u64) -> Result<Self> {
         let local = rig.directory.path().join("data");
         write_noise(&local, mib)?;
-        Ok(Self { rig, sandbox, digest: digest(&local)?, local, mib })
+        Ok(Self { rig, sandbox, digest: hash(&local)?, local, mib })
     }
 
     async fn by_python(&self, script: &Script) -> Result<[Duration; 2]> {
@@ -110,11 +108,7 @@ impl<'a> Ends<'a> {
         fs::remove_file(&self.local)?;
         self.rig.flush()?;
         let outward = outward.await?;
-        ensure!(digest(&self.local)? == self.digest, "the file came back wrong");
+        ensure!(hash(&self.local)? == self.digest, "the file came back wrong");
         Ok([inward, outward])
     }
-}
-
-fn digest(path: &Path) -> Result<blake3::Hash> {
-    Ok(blake3::Hasher::new().update_reader(fs::File::open(path)?)?.finalize())
 }
