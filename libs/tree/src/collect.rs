@@ -104,7 +104,7 @@ async fn mark(reader: &Reader, roots: &[Root]) -> Result<Live> {
                 Class::Data => _ = marks.blob(blob),
             });
         }
-        // With whole packs cached, nothing above would ever wait.
+        // Sooner than the reader would, since the caller may renew its lease in this same task.
         tokio::task::yield_now().await;
     }
     Ok(marks.live)

@@ -80,6 +80,8 @@ impl Reader {
     }
 
     pub async fn node(&self, node: Ref) -> Result<Node> {
+        // With whole packs cached, a walk of any length would otherwise never give up its thread.
+        tokio::task::coop::consume_budget().await;
         Node::decode(&self.blob(node).await?)
     }
 

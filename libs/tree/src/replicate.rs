@@ -116,8 +116,6 @@ async fn below(reader: &Reader, nodes: Vec<Ref>, skip_damage: bool) -> Result<Be
                 Class::Data => found.chunks.push(blob),
             }),
         }
-        // With whole packs cached, nothing above would ever wait.
-        tokio::task::consume_budget().await;
     }
     Ok(found)
 }

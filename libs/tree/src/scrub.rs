@@ -95,7 +95,6 @@ impl Scrubber {
                     if report.note(&path, filled)?.is_none() {
                         level.listing.skip();
                     }
-                    tokio::task::yield_now().await;
                 }
             }
         }

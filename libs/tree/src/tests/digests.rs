@@ -8,6 +8,8 @@ use std::{
     time::UNIX_EPOCH,
 };
 
+use futures::FutureExt;
+
 use super::{World, write};
 use crate::Selection;
 
@@ -37,4 +39,18 @@ fn a_digest_changes_with_what_a_comparison_counts_and_with_nothing_else() {
         |top| symlink("d", top.join("c")).unwrap(),
     ];
     assert_eq!(BTreeSet::from(seen.map(digest_after)).len(), seen.len());
+}
+
+#[test]
+fn a_walk_of_a_cached_tree_lets_other_tasks_run() {
+    let world = World::new();
+    let top = world.directory();
+    (0..1000).for_each(|number| write(&top, &format!("{number}/{number}"), b""));
+    let (root, archive) = (world.upload(&top), world.archive());
+    let digest = || archive.digest(&root, Selection::default());
+    let first = world.run(digest()).unwrap();
+    world.store.traffic();
+    assert_eq!(world.run(digest()).unwrap(), first);
+    assert_eq!(world.store.traffic().gets, 0, "it has nothing to wait for");
+    assert!(world.run(async { digest().now_or_never() }).is_none());
 }
