@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::{
     Archive, Error, MasterKeys, Result, TenantKey,
-    layout::{self, Layout, TENANTS},
+    layout::{self, DESTROYED, Layout, TENANTS},
 };
 
 #[derive(Clone, Debug)]
@@ -49,14 +49,18 @@ impl Bucket {
         self.stored_key(tenant).await?.ok_or_else(lost)
     }
 
+    /// For a caller that has the tenant's key already.
+    pub fn with_key(&self, tenant: Uuid, key: TenantKey) -> Archive {
+        Archive::new(self.store.clone(), tenant, key)
+    }
+
     pub async fn archive(&self, tenant: Uuid) -> Result<Archive> {
-        Ok(Archive::new(self.store.clone(), tenant, self.key(tenant).await?))
+        Ok(self.with_key(tenant, self.key(tenant).await?))
     }
 
     /// Like [`Self::archive`], but it writes nothing. `None` if the tenant has no key.
     pub async fn existing(&self, tenant: Uuid) -> Result<Option<Archive>> {
-        let key = self.stored_key(tenant).await?;
-        Ok(key.map(|key| Archive::new(self.store.clone(), tenant, key)))
+        Ok(self.stored_key(tenant).await?.map(|key| self.with_key(tenant, key)))
     }
 
     /// Destroys the tenant's key for good, and then removes its data. Safe to repeat.
@@ -66,6 +70,12 @@ impl Bucket {
         store.delete(&layout.key()).await?;
         let delete = |object: berth_objects::Object| async move { store.delete(&object.key).await };
         Ok(store.list(&layout.all()).try_for_each_concurrent(16, delete).await?)
+    }
+
+    /// The tenants that have been destroyed, in order.
+    pub async fn destroyed(&self) -> Result<Vec<Uuid>> {
+        let markers = layout::list(&*self.store, DESTROYED).await?;
+        Ok(markers.into_iter().map(|(tenant, _)| tenant).collect())
     }
 
     /// The tenants that have a key, in order. This lists every object in the bucket.

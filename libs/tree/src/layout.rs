@@ -8,6 +8,7 @@ use uuid::Uuid;
 use crate::{Result, blob::PackId};
 
 pub const TENANTS: &str = "v1/tenants/";
+pub const DESTROYED: &str = "v1/destroyed/";
 
 #[derive(Clone, Debug)]
 pub struct Layout(pub Uuid);
@@ -18,7 +19,7 @@ impl Layout {
     }
 
     pub fn destroyed(&self) -> String {
-        format!("v1/destroyed/{}", self.0)
+        format!("{DESTROYED}{}", self.0)
     }
 
     pub fn key(&self) -> String {

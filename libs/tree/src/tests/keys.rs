@@ -112,6 +112,7 @@ fn a_destroyed_key_stays_destroyed() {
         assert!(matches!(world.run(world.bucket.key(TENANT)), Err(Error::Key(_))));
     }
     assert_eq!(world.run(world.bucket.tenants()).unwrap(), [other]);
+    assert_eq!(world.run(world.bucket.destroyed()).unwrap(), [TENANT]);
     let left = paths(&world.object("v1/tenants")).into_iter().filter(|path| path.is_file());
     assert_eq!(left.count(), 1);
 

@@ -47,7 +47,8 @@ impl Snapshots {
         let durable = self.durable()?;
         let _chore = durable.chores.acquire().await;
         let mut total = CollectGarbageResponse::default();
-        let destroyed = durable.destroyed().await?;
+        let destroyed = durable.bucket.destroyed().await.map_err(fault)?;
+        let destroyed = BTreeSet::from_iter(destroyed.into_iter().map(TenantUid));
         let all: BTreeSet<_> = match only {
             Some(tenant) => [tenant].into(),
             None => {

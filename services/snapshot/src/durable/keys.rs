@@ -1,29 +1,14 @@
 //! Tenants' keys: destroying one, and wrapping all with a new master key.
 
-use std::collections::BTreeSet;
-
 use berth_api::{
     Fault, Reason, mesh::v1::RewrapSecretKeysRequest, snapshot::v1::RewrapKeysResponse,
 };
 use berth_service::{step, uid::TenantUid};
 use berth_store::Result;
-use futures::TryStreamExt;
 use tokio::sync::Mutex;
 
 use super::{Durable, fault};
 use crate::{Snapshots, error::Refusal, store::tenants};
-
-/// Where the bucket has a marker for each deleted tenant.
-const DESTROYED: &str = "v1/destroyed/";
-
-impl Durable {
-    pub(super) async fn destroyed(&self) -> Result<BTreeSet<TenantUid>> {
-        let markers: Result<Vec<_>, _> = self.store.list(DESTROYED).try_collect().await;
-        let markers = markers.map_err(|error| fault(error.into()))?;
-        let uid = |key: &str| TenantUid::parse(key.strip_prefix(DESTROYED)?).ok();
-        Ok(markers.iter().filter_map(|marker| uid(&marker.key)).collect())
-    }
-}
 
 impl Snapshots {
     /// The database comes first, so that no upload can commit once the key is gone. A pack that a

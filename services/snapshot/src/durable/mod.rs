@@ -31,7 +31,6 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use berth_api::{Fault, Reason};
-use berth_objects::Store;
 use berth_service::{
     Shared, Slots,
     uid::{TenantUid, VolumeUid},
@@ -52,7 +51,6 @@ const CHORES_PER_REPLICA: usize = 4;
 const ABSORBED_PER_REPLICA: usize = 16;
 
 pub struct Durable {
-    store: Arc<dyn Store>,
     bucket: Bucket,
     /// Wakes the queue.
     work: Notify,
@@ -75,8 +73,7 @@ impl Durable {
         let Some(store) = options.open().await? else { return Ok(None) };
         let keys = MasterKeys::from_env()?.context("an object store needs BERTH_MASTER_KEY")?;
         Ok(Some(Arc::new(Self {
-            bucket: Bucket::new(store.clone(), keys),
-            store,
+            bucket: Bucket::new(store, keys),
             work: Notify::new(),
             background: Arc::new(Semaphore::new(queue::BACKGROUND_PER_REPLICA)),
             urgent: Slots::with_share(URGENT_PER_REPLICA, URGENT_PER_TENANT),

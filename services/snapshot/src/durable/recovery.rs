@@ -43,9 +43,10 @@ impl Snapshots {
     pub async fn stored_tenants(&self) -> Result<ListStoredTenantsResponse> {
         let durable = self.durable()?;
         let keyed = durable.bucket.tenants().await.map_err(fault)?;
+        let destroyed = durable.bucket.destroyed().await.map_err(fault)?;
         Ok(ListStoredTenantsResponse {
             keyed_uids: keyed.into_iter().map(Into::into).collect(),
-            destroyed_uids: durable.destroyed().await?.into_iter().map(Into::into).collect(),
+            destroyed_uids: destroyed.into_iter().map(Into::into).collect(),
         })
     }
 

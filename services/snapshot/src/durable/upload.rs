@@ -12,7 +12,7 @@ use berth_api::{
 };
 use berth_service::step;
 use berth_store::{Result, Transaction};
-use berth_tree::{Archive, TenantKey};
+use berth_tree::TenantKey;
 use tokio::{sync::watch, time::timeout};
 use tonic::Status;
 use uuid::Uuid;
@@ -121,10 +121,7 @@ impl Snapshots {
             step("upload.saved")?;
         }
         let record = self.record(&upload.stored).await?;
-        Archive::new(durable.store.clone(), tenant, key)
-            .put_record(&record)
-            .await
-            .map_err(fault)?;
+        durable.bucket.with_key(tenant, key).put_record(&record).await.map_err(fault)?;
         step("upload.recorded")?;
         Ok(upload.stored)
     }
