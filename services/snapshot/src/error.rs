@@ -1,4 +1,4 @@
-use berth_api::Reason;
+use berth_api::{Fault, Reason};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -74,4 +74,18 @@ impl From<Refusal> for berth_store::Error {
         };
         reason.because(refusal).into()
     }
+}
+
+/// What a failure in the bucket means to a caller. A host has a mapping of its own, since it is
+/// handed its keys, writes to a disk and has its transfers cancelled.
+pub fn fault(error: berth_tree::Error) -> Fault {
+    use berth_tree::Error::*;
+    let reason = match error {
+        Store(_) => Reason::StoreFailed,
+        Damaged(_) | Key(_) => Reason::DataDamaged,
+        Limit(_) => Reason::LimitExceeded,
+        // Whoever looks up a tenant's path or can be cancelled has answered for that already.
+        NotFound(_) | NotADirectory(_) | Cancelled | Io(_) => Reason::Internal,
+    };
+    reason.because(error)
 }

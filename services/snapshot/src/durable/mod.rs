@@ -40,7 +40,10 @@ use berth_tree::{Archive, Bucket, MasterKeys};
 use moka::sync::Cache;
 use tokio::sync::{Mutex, Notify, Semaphore};
 
-use crate::{Snapshots, error::Refusal};
+use crate::{
+    Snapshots,
+    error::{Refusal, fault},
+};
 
 /// Uploads that a call waits for, points included.
 const URGENT_PER_REPLICA: usize = 64;
@@ -116,15 +119,4 @@ impl Snapshots {
             durable.work.notify_one();
         }
     }
-}
-
-fn fault(error: berth_tree::Error) -> Fault {
-    use berth_tree::Error::*;
-    let reason = match error {
-        Store(_) => Reason::StoreFailed,
-        Damaged(_) | Key(_) => Reason::DataDamaged,
-        Limit(_) => Reason::LimitExceeded,
-        _ => Reason::Internal,
-    };
-    reason.because(error)
 }

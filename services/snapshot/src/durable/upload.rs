@@ -14,7 +14,6 @@ use berth_service::step;
 use berth_store::{Result, Transaction};
 use berth_tree::TenantKey;
 use tokio::{sync::watch, time::timeout};
-use tonic::Status;
 use uuid::Uuid;
 
 use super::{fault, head};
@@ -80,7 +79,7 @@ impl Snapshots {
         };
         let fault = match tried.await {
             Ok(durable) => return Ok(durable),
-            Err(error) => Fault::from(Status::from(error)),
+            Err(error) => Fault::from(error),
         };
         if let Err(error) = uploads::fail(&self.database.pool, attempt, &fault).await {
             tracing::warn!(%attempt, %error, "a failed upload is left until its lease lapses");
