@@ -46,11 +46,21 @@ pub fn as_stored(trees: &BTreeMap<String, Root>) -> mesh::Stored {
 }
 
 /// A resource's name without its tenant.
-pub fn name(kind: name::Kind, id: &str) -> String {
+fn name(kind: name::Kind, id: &str) -> String {
     format!("{}/{id}", kind.collection())
 }
 
 impl Stored {
+    /// Nothing for a point, an automatic snapshot, or what is deleted.
+    pub fn name(&self) -> Option<String> {
+        let kind = if self.kind == Kind::Image { name::Kind::Image } else { name::Kind::Snapshot };
+        self.id.as_ref().filter(|_| !self.retired).map(|id| name(kind, id))
+    }
+
+    pub fn volume_name(&self) -> String {
+        name(name::Kind::Volume, &self.source.0.volume_id)
+    }
+
     pub fn workspace(&self) -> Result<Root, Fault> {
         self.roots()?.remove(VOLUME).ok_or_else(|| Reason::Internal.because("it has no workspace"))
     }

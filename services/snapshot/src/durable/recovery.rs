@@ -9,7 +9,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use berth_api::{
     Reason,
     mesh::v1::{ImageReplica, ListStoredTenantsResponse, RecordedSource},
-    name,
     policy::v1::{Finding, finding},
     snapshot::v1 as api,
 };
@@ -146,23 +145,13 @@ fn was_under_way(row: &Stored) -> bool {
     }
 }
 
-/// Nothing for a point, or what is deleted.
-fn name_of(row: &Stored) -> Option<String> {
-    let kind = if row.kind == Kind::Image { name::Kind::Image } else { name::Kind::Snapshot };
-    row.id.as_ref().filter(|_| !row.retired).map(|id| record::name(kind, id))
-}
-
-fn volume_of(row: &Stored) -> String {
-    record::name(name::Kind::Volume, &row.source.0.volume_id)
-}
-
 /// `bereft` says that its volume is left with no durable point.
 fn deletions(row: &Stored, bereft: bool) -> impl Iterator<Item = Finding> {
-    let own = name_of(row).map(|name| Finding::new(finding::Kind::Deleted, name, ""));
+    let own = row.name().map(|name| Finding::new(finding::Kind::Deleted, name, ""));
     let volume = (bereft && !row.host.is_empty()).then(|| {
         Finding::new(
             finding::Kind::Empty,
-            volume_of(row),
+            row.volume_name(),
             "the bucket has nothing of it; delete it again",
         )
     });
@@ -213,7 +202,7 @@ async fn adopt(
     if periodic {
         recovery::set_schedule(connection, uid, SandboxUid::parse(&source.sandbox_uid)?).await?;
     }
-    let finding = name_of(&stored).map(|name| Finding::new(finding::Kind::Recovered, name, detail));
+    let finding = stored.name().map(|name| Finding::new(finding::Kind::Recovered, name, detail));
     Ok((stored, finding))
 }
 
@@ -233,5 +222,5 @@ async fn advance(
     heads::advance(connection, new).await?;
     let detail =
         format!("to its durable point of {}", timestamp(new.start_time).unwrap_or_default());
-    Ok(Some(Finding::new(finding::Kind::Advanced, volume_of(new), detail)))
+    Ok(Some(Finding::new(finding::Kind::Advanced, new.volume_name(), detail)))
 }

@@ -17,7 +17,7 @@ use crate::{
     Snapshots,
     store::{
         heads,
-        stored::{self, Kind, Stage, Stored},
+        stored::{self, Stage, Stored},
         tenants,
     },
 };
@@ -83,11 +83,8 @@ impl Snapshots {
     /// The names by which a tenant can still reach it.
     async fn resources(&self, uid: Uuid) -> Result<Vec<String>> {
         let Some(stored) = self.still_durable(uid).await? else { return Ok(Vec::new()) };
-        let collection = if stored.kind == Kind::Image { "images" } else { "snapshots" };
-        let own = stored.id.filter(|_| !stored.retired).map(|id| format!("{collection}/{id}"));
         let head = heads::is_head(&self.database.pool, uid).await?;
-        let volume = head.then(|| format!("volumes/{}", stored.source.0.volume_id));
-        Ok(own.into_iter().chain(volume).collect())
+        Ok(stored.name().into_iter().chain(head.then(|| stored.volume_name())).collect())
     }
 }
 
