@@ -240,19 +240,19 @@ impl<R: Read> Reader<R> {
             let numbers = lists.flat_map(|list| list.split(|&byte| byte == b','));
             return Ok(numbers.map(pax::number).collect());
         }
-        let (mut text, mut lines) = (Vec::new(), 0);
-        loop {
+        let mut text = self.metadata(BLOCK as u64)?;
+        let end = text.iter().position(|&byte| byte == b'\n');
+        let Some(count) = end.and_then(|end| pax::number::<usize>(&text[..end])) else {
+            return Ok(None);
+        };
+        let lines_in = |block: &[u8]| block.iter().filter(|&&byte| byte == b'\n').count();
+        let mut lines = lines_in(&text);
+        while lines <= count.saturating_mul(2) {
             let block = self.metadata(BLOCK as u64)?;
-            lines += block.iter().filter(|&&byte| byte == b'\n').count();
+            lines += lines_in(&block);
             text.extend(block);
-            let mut numbers = text.split(|&byte| byte == b'\n');
-            let Some(count) = numbers.next().and_then(pax::number::<usize>) else {
-                return Ok(None);
-            };
-            if lines > count.saturating_mul(2) {
-                return Ok(numbers.take(count * 2).map(pax::number).collect());
-            }
         }
+        Ok(text.split(|&byte| byte == b'\n').skip(1).take(count * 2).map(pax::number).collect())
     }
 
     fn name(&self, bytes: &[u8]) -> Result<PathBuf, Error> {

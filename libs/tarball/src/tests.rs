@@ -207,6 +207,29 @@ fn a_huge_header_and_an_endless_trailer_are_refused() {
 }
 
 #[test]
+fn the_count_of_a_map_of_holes_ends_in_its_first_block() {
+    let with_digits = |digits: usize| {
+        let mut records = pax::Records::default();
+        records.push("GNU.sparse.major", "1");
+        records.push("GNU.sparse.realsize", "0");
+        let mut map = format!("{}\n", "0".repeat(digits)).into_bytes();
+        map.resize(map.len().next_multiple_of(BLOCK), 0);
+        let mut builder = tar::Builder::new(Vec::new());
+        for (kind, data) in
+            [(tar::EntryType::XHeader, records.encode()), (tar::EntryType::Regular, map)]
+        {
+            let mut header = tar::Header::new_ustar();
+            header.set_entry_type(kind);
+            header.set_size(data.len() as u64);
+            builder.append_data(&mut header, "holes", &data[..]).unwrap();
+        }
+        paths(&builder.into_inner().unwrap())
+    };
+    assert_eq!(with_digits(1).unwrap(), [PathBuf::from("holes")]);
+    assert!(matches!(with_digits(BLOCK), Err(Error::Corrupt(_))));
+}
+
+#[test]
 fn a_user_can_unpack_and_merge_read_only_directories() {
     let source = tree("mkdir -p a/b; echo new > a/b/f; chmod 555 a a/b");
     let (tar, work) = (packed(&source), tree("chmod 777 ."));
