@@ -10,9 +10,10 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{UnixListener, UnixStream},
     task::JoinSet,
+    time::sleep,
 };
 
-use crate::Station;
+use crate::{ACCEPT_AGAIN, Station};
 
 const SOCKET: &str = "copies.sock";
 const AT_ONCE: usize = 32;
@@ -29,9 +30,11 @@ pub fn serve(station: &Station, copies: Copies) -> io::Result<impl Future<Output
             if answers.len() >= AT_ONCE {
                 answers.join_next().await;
             }
-            if let Ok((stream, _)) = listener.accept().await {
-                answers.spawn(answer(stream, copies.clone()));
-            }
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(ACCEPT_AGAIN).await;
+                continue;
+            };
+            answers.spawn(answer(stream, copies.clone()));
         }
     })
 }
@@ -47,18 +50,45 @@ async fn answer(mut stream: UnixStream, copies: Copies) -> io::Result<()> {
     stream.write_all(&rest).await
 }
 
-/// Waits for an agent that is restarting.
-pub(crate) async fn fetch(shared: &Path, id: &BlockId) -> Result<Vec<u8>, String> {
+/// Waits for an agent that is restarting. Only the block's `length` shows whether it ended midway.
+pub(crate) async fn fetch(shared: &Path, id: &BlockId, length: u64) -> Result<Vec<u8>, String> {
     let ask = || async {
         let (mut stream, mut rest) = (UnixStream::connect(shared.join(SOCKET)).await?, Vec::new());
         stream.write_all(id).await?;
         let mark = stream.read_u8().await?;
-        stream.read_to_end(&mut rest).await.map(|_| (mark, rest))
+        stream.read_to_end(&mut rest).await?;
+        if mark == b'+' && (rest.len() as u64) < length {
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof));
+        }
+        Ok((mark, rest))
     };
     let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(60);
     match ask.retry(pauses).await {
         Ok((b'+', block)) => Ok(block),
         Ok((_, cause)) => Err(String::from_utf8_lossy(&cause).into()),
         Err(error) => Err(format!("the host agent does not answer: {error}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_block_that_is_cut_short_is_asked_for_again() {
+        let shared = std::env::temp_dir().join(format!("berth-copies-{}", std::process::id()));
+        fs::create_dir(&shared).unwrap();
+        let listener = UnixListener::bind(shared.join(SOCKET)).unwrap();
+        let agent = tokio::spawn(async move {
+            for said in ["+blo", "+block"] {
+                let (mut stream, _) = listener.accept().await.unwrap();
+                stream.read_exact(&mut [0; size_of::<BlockId>()]).await.unwrap();
+                stream.write_all(said.as_bytes()).await.unwrap();
+            }
+        });
+        let fetched = fetch(&shared, &BlockId::default(), 5).await;
+        fs::remove_dir_all(&shared).unwrap();
+        assert_eq!(fetched.unwrap(), b"block");
+        agent.await.unwrap();
     }
 }

@@ -23,3 +23,6 @@ pub use self::{
     station::Station,
     wire::{Report, Terms, Unstored},
 };
+
+/// A process that is out of descriptors fails each `accept` at once, and would spin.
+const ACCEPT_AGAIN: std::time::Duration = std::time::Duration::from_millis(100);

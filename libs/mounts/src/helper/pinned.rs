@@ -57,7 +57,12 @@ async fn read(upstream: &Upstream, entry: &Entry, blocks: Range<u64>) -> Result<
     let Some(ids) = entry.block_ids().get(blocks.start as usize..blocks.end as usize) else {
         return Ok(upstream.bucket()?.read(&entry.object(), entry.span(blocks)).await?);
     };
-    let blocks = try_join_all(ids.iter().map(|id| copies::fetch(Path::new(SHARED), id))).await;
+    let mut fetches = Vec::new();
+    for (id, block) in ids.iter().zip(blocks) {
+        let span = entry.span(block..block + 1);
+        fetches.push(copies::fetch(Path::new(SHARED), id, span.end - span.start));
+    }
+    let blocks = try_join_all(fetches).await;
     Ok(blocks.map_err(|cause| Reason::StoreFailed.because(cause))?.concat().into())
 }
 

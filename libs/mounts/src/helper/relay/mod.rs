@@ -12,6 +12,7 @@ use std::{convert::Infallible, io, os::fd::OwnedFd, sync::Arc};
 
 use berth_api::common::v1::MountDriver;
 use berth_bucket::Error;
+use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::{
@@ -21,11 +22,11 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use reqwest::Body;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, time::sleep};
 
 use self::rule::{Asked, Confines, Effect, Passed};
 use super::{Upstream, Writes};
-use crate::Plan;
+use crate::{ACCEPT_AGAIN, Plan};
 
 const DOCUMENT_BYTES: usize = 1 << 20;
 
@@ -51,7 +52,10 @@ pub fn start(
     let relay = Arc::new(Relay { confines, speaks_gcs, endpoint, upstream, writes });
     tokio::spawn(async move {
         loop {
-            let Ok((stream, _)) = listener.accept().await else { continue };
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(ACCEPT_AGAIN).await;
+                continue;
+            };
             let (relay, _) = (relay.clone(), stream.set_nodelay(true));
             let service = service_fn(move |request| relay.clone().answer(request));
             tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
@@ -148,7 +152,7 @@ impl Relay {
             (!head.status.is_success()).then(|| Error::of_status(status, "").to_string());
         if effect == Effect::Settles && failure.is_none() && !gcs::wants_more(&head.headers) {
             // S3 may find that a copy or the end of an upload has failed after it has said 200.
-            let document = body.collect().await.map_err(|error| down(error.into()))?.to_bytes();
+            let document = receipt(body).await.map_err(down)?;
             match document.windows(7).any(|part| part == b"<Error>") && !self.speaks_gcs {
                 true => failure = Some("the store could not finish it".into()),
                 false => self.writes.settled(&key, deletes),
@@ -156,6 +160,17 @@ impl Relay {
             body = document.into();
         }
         Ok((Response::from_parts(head, body), failure))
+    }
+}
+
+/// What the store says of a write. The endpoint is a tenant's choice, so it may never end.
+async fn receipt(body: Body) -> Result<Bytes, Error> {
+    match Limited::new(body, DOCUMENT_BYTES).collect().await {
+        Ok(whole) => Ok(whole.to_bytes()),
+        Err(error) => Err(match error.downcast::<reqwest::Error>() {
+            Ok(broken) => Error::from(*broken),
+            Err(_) => Error::Unsupported(format!("it answered with over {DOCUMENT_BYTES} bytes")),
+        }),
     }
 }
 

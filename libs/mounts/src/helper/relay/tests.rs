@@ -105,3 +105,10 @@ fn a_gcs_driver_reaches_only_its_prefix() {
     };
     assert_eq!((sources("in/a"), sources("out")), (Ok(()), Err(StatusCode::FORBIDDEN)));
 }
+
+#[tokio::test]
+async fn the_answer_to_a_write_is_read_only_up_to_a_limit() {
+    let spaces = |length: usize| receipt(Body::from(vec![b' '; length]));
+    assert_eq!(spaces(DOCUMENT_BYTES).await.unwrap().len(), DOCUMENT_BYTES);
+    assert!(matches!(spaces(DOCUMENT_BYTES + 1).await, Err(Error::Unsupported(_))));
+}
