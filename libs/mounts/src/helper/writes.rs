@@ -94,7 +94,7 @@ impl Writes {
     fn fail(&self, key: &str, kind: Kind, cause: &str) {
         let mut failures = self.failures.lock();
         let kind = failures.get(key).map_or(kind, |(earlier, _)| kind.max(*earlier));
-        if failures.len() >= REMEMBERED {
+        if failures.len() >= REMEMBERED && !failures.contains_key(key) {
             failures.pop_last();
         }
         failures.insert(key.into(), (kind, Unstored::now(format!("{}: {cause}", quote(key)))));
@@ -174,5 +174,14 @@ mod tests {
         }
         writes.settled("moved", true);
         assert_eq!(failed(), ["final", "touched"]);
+    }
+
+    #[test]
+    fn a_repeated_failure_takes_the_place_of_no_other() {
+        let writes = Arc::new(Writes::new(None));
+        for number in (0..REMEMBERED).chain([0]) {
+            drop(writes.attempt(number.to_string()));
+        }
+        assert_eq!(writes.failures().len(), REMEMBERED);
     }
 }
