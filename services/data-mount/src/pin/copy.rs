@@ -1,15 +1,16 @@
 //! Making a pin's copies, and removing those that no pin names. Both are done under the tenant's
 //! lock, so a sweep never takes a block that a pin is about to name.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, fs::File, io};
 
 use berth_api::{Reason, limits::GIB};
 use berth_bucket::Bucket;
 use berth_keys::TenantKey;
-use berth_pin::{BLOCK_BYTES, BlockId, Copies, Entry};
+use berth_pin::{BLOCK_BYTES, BlockId, Copies, Entry, Manifest};
 use berth_service::uid::TenantUid;
 use berth_store::Result;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use tokio::task::spawn_blocking;
 
 use crate::{
     Mounts,
@@ -52,6 +53,17 @@ pub async fn complete(bucket: Bucket, copies: Copies, entry: Entry) -> Result<En
     Ok(Entry { copies: ids.into(), ..entry })
 }
 
+/// It blocks, for as long as millions of entries take to decode.
+fn with_blocks_of(
+    manifest: Manifest<File>,
+    mut named: HashSet<BlockId>,
+) -> io::Result<HashSet<BlockId>> {
+    for entry in manifest {
+        named.extend(entry?.block_ids());
+    }
+    Ok(named)
+}
+
 impl Mounts {
     pub(super) async fn copies(&self, tenant: TenantUid) -> Result<Copies> {
         let store = self.objects.clone().ok_or(Refusal::NoStore)?;
@@ -77,9 +89,9 @@ impl Mounts {
         let Some(asked) = pins::sweep_asked(pool, tenant).await? else { return Ok(()) };
         let mut named = HashSet::<BlockId>::new();
         for (mount, digest) in pins::with_copies(pool, tenant).await? {
-            for entry in self.manifest(mount, &digest).await? {
-                named.extend(entry.map_err(refuse)?.block_ids());
-            }
+            let manifest = self.manifest(mount, &digest).await?;
+            let added = spawn_blocking(move || with_blocks_of(manifest, named)).await;
+            named = added.unwrap_or_else(|failed| Err(failed.into())).map_err(refuse)?;
         }
         let named = &named;
         let remove = |object: berth_objects::Object| async move {
