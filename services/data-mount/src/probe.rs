@@ -93,8 +93,10 @@ impl Profile {
     fn add(&mut self, object: Object) {
         let class =
             CLASSES.iter().position(|&under| object.size < under).unwrap_or(CLASSES.len() - 1);
-        self.classes[class].objects += 1;
-        self.classes[class].size_bytes += object.size;
+        let class = &mut self.classes[class];
+        class.objects += 1;
+        // A store may claim any size.
+        class.size_bytes = class.size_bytes.saturating_add(object.size);
         let entry = Entry::from(object);
         if entry.size == 0 || !entry.is_path() {
             return;
@@ -114,10 +116,11 @@ impl Profile {
         let (small, large) = self
             .classes
             .split_at(CLASSES.iter().take_while(|&&under| (1..=MIB).contains(&under)).count());
+        let large_bytes = large.iter().map(|class| class.size_bytes).fold(0, u64::saturating_add);
         let work: [(u64, _); 3] = [
             (self.classes.iter().map(|class| class.objects).sum(), trial.entries_per_second),
             (small.iter().map(|class| class.objects).sum(), trial.small_files_per_second),
-            (large.iter().map(|class| class.size_bytes).sum(), trial.large_bytes_per_second),
+            (large_bytes, trial.large_bytes_per_second),
         ];
         let lacking = work.iter().filter(|(_, rate)| rate.is_none()).count()
             + usize::from(!trial.problem.is_empty());
@@ -218,5 +221,20 @@ impl Mounts {
             trials,
             recommendation,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_sizes_overflow_a_profile() {
+        let mut profile = Profile::default();
+        for size in [MIB, u64::MAX, u64::MAX] {
+            profile.add(Object { key: "a".into(), size, ..Object::default() });
+        }
+        let trial = Trial { large_bytes_per_second: Some(1.0), ..Trial::default() };
+        assert_eq!(profile.estimate(&trial), (2, u64::MAX as f64));
     }
 }
