@@ -52,6 +52,11 @@ impl Object {
     pub fn is_versioned(&self) -> bool {
         !matches!(self.version.as_str(), "" | "null")
     }
+
+    /// Whether it has a byte to read, and a URL can name it.
+    fn is_readable(&self) -> bool {
+        self.size > 0 && !has_dot_segment(&self.key)
+    }
 }
 
 /// Where a listing goes on: the parameters that say so.
@@ -108,8 +113,9 @@ impl Bucket {
     /// Lists and reads a little. Returns the object that it read, unless the first few are empty.
     pub async fn check(&self) -> Result<Option<Object>> {
         let page = self.page(false, &Cursor::new(), 10).await?;
-        let readable = |object: &Object| object.size > 0 && !has_dot_segment(&object.key);
-        let Some(object) = page.objects.into_iter().find(readable) else { return Ok(None) };
+        let Some(object) = page.objects.into_iter().find(Object::is_readable) else {
+            return Ok(None);
+        };
         match self.read(&object, 0..1).await {
             Ok(_) => Ok(Some(object)),
             Err(Error::Gone(_)) => Ok(None),
@@ -119,9 +125,8 @@ impl Bucket {
 
     /// Whether objects can be read by version, which on S3 is a right of its own.
     pub async fn reads_versions(&self) -> Result<bool> {
-        let readable = |object: &Object| object.size > 0 && !has_dot_segment(&object.key);
         let objects =
-            self.list(true).take(PAGE as usize).try_filter(|it| future::ready(readable(it)));
+            self.list(true).take(PAGE as usize).try_filter(|it| future::ready(it.is_readable()));
         let Some(object) = pin!(objects).try_next().await? else { return Ok(true) };
         match self.read(&object, 0..1).await {
             Ok(_) | Err(Error::Gone(_)) => Ok(true),
