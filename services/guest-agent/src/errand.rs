@@ -9,6 +9,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Write},
     os::{
+        fd::OwnedFd,
         linux::net::SocketAddrExt,
         unix::{ffi::OsStringExt, fs::symlink, net},
     },
@@ -19,10 +20,11 @@ use berth_api::guest::v1::{AnswerErrandRequest as Answer, Errand};
 use prost::Message;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{UnixListener, UnixStream},
     sync::{oneshot, watch},
     task::JoinSet,
 };
+
+use crate::source::{Receiver, Socket};
 
 const SOCKET: &str = "berth-errands";
 const PROGRAM: &str = "/run/berth/bin/berth";
@@ -83,13 +85,13 @@ impl Errands {
     pub fn listen() -> io::Result<Self> {
         let listener = net::UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(SOCKET)?)?;
         listener.set_nonblocking(true)?;
-        let (listener, waiting) = (UnixListener::from_std(listener)?, Waiting::default());
+        let (listener, waiting) = (Receiver::new(listener.into())?, Waiting::default());
         let errands = Self(waiting.clone());
         tokio::spawn(async move {
             let mut commands = JoinSet::new();
             loop {
                 tokio::select! {
-                    Ok((command, _)) = listener.accept(), if commands.len() < WAITING => {
+                    Ok(command) = listener.accept(), if commands.len() < WAITING => {
                         commands.spawn(serve(command, waiting.clone()));
                     }
                     Some(_) = commands.join_next() => {
@@ -119,7 +121,8 @@ impl Errands {
     }
 }
 
-async fn serve(mut command: UnixStream, waiting: Waiting) -> io::Result<()> {
+async fn serve(command: OwnedFd, waiting: Waiting) -> io::Result<()> {
+    let mut command = Socket::new(command.into())?;
     let mut errand = vec![0; command.read_u32().await?.min(ERRAND_BYTES) as usize];
     command.read_exact(&mut errand).await?;
     let (errand, (reply, answer)) = (Errand::decode(&*errand)?, oneshot::channel());

@@ -13,6 +13,7 @@ use std::{
 };
 
 use berth_sys::epoll;
+use rustix::net::{SocketFlags, accept_with};
 use tokio::net::{TcpStream, UnixStream, unix::pipe};
 
 static EPOLL: OnceLock<RawFd> = OnceLock::new();
@@ -43,6 +44,17 @@ impl Receiver {
     /// `fd` is anything that can be polled, and must never block.
     pub fn new(fd: OwnedFd) -> io::Result<Self> {
         pipe::Receiver::from_owned_fd_unchecked(fd).map(Self)
+    }
+
+    /// For a listener. Not Tokio's own `accept`, which polls the socket before it is a source.
+    pub async fn accept(&self) -> io::Result<OwnedFd> {
+        loop {
+            self.readable().await?;
+            match self.try_io(|| Ok(accept_with(self, SocketFlags::CLOEXEC)?)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                accepted => return accepted,
+            }
+        }
     }
 }
 
@@ -98,6 +110,23 @@ impl<T: AsFd> DerefMut for Source<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_listener_gives_sockets_that_are_not_polled_yet() {
+        use std::os::unix::net::{UnixListener, UnixStream};
+
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("socket");
+        let listener = UnixListener::bind(&path).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let listener = Receiver::new(listener.into()).unwrap();
+        for _ in 0..2 {
+            let dial = async { UnixStream::connect(&path).unwrap() };
+            let (accepted, _dialled) = tokio::join!(listener.accept(), dial);
+            let accepted = accepted.unwrap();
+            assert!(epolls().unwrap().all(|it| epoll::mute(it, accepted.as_fd()).is_err()));
+        }
+    }
 
     /// Tokio does not promise this. If it ever follows a token of zero, this crashes.
     #[tokio::test]

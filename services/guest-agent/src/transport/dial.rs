@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use rustix::net::{SocketFlags, accept_with};
 use tokio::{
     io::{AsyncReadExt, Interest},
     time::{Instant, sleep},
@@ -43,13 +42,7 @@ impl Line {
             Self::Dialled(path) => return Socket::new(UnixStream::connect(path)?),
             Self::Vsock(listener) => listener,
         };
-        let accepted = loop {
-            listener.readable().await?;
-            match listener.try_io(|| Ok(accept_with(listener, SocketFlags::CLOEXEC)?)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                accepted => break accepted?,
-            }
-        };
+        let accepted = listener.accept().await?;
         // A save resets a socket with an error alone, which wakes no reader.
         let watched = Receiver::new(accepted.try_clone()?)?;
         let (ours, bridged) = UnixStream::pair()?;
