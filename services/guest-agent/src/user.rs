@@ -85,7 +85,8 @@ fn id(text: &str) -> Option<u32> {
 
 /// A file that is missing or unreadable has no entries.
 fn database(path: &str) -> String {
-    let mut text = Vec::new();
+    // Every command reads both, and an empty buffer would take one call for each doubling.
+    let mut text = Vec::with_capacity(8 << 10);
     if let Ok(file) = files::open_regular(Path::new(path)) {
         let _ = file.take(DATABASE_BYTES).read_to_end(&mut text);
     }
