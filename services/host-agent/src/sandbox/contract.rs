@@ -4,7 +4,6 @@ use std::{fs, io, path::Path};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_api::{common::v1::Attachment, policy::v1::EgressRule};
-
 use berth_network::GATEWAY;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -54,15 +53,17 @@ pub enum Incarnation {
     Resumed,
 }
 
-/// `agent` is the guest agent that it runs, which is also its `berth` command.
+/// For a guest that reads none of this yet, so no file needs to be replaced whole. `agent` is the
+/// guest agent that it runs, which is also its `berth` command.
 pub fn write(
     directory: &Path,
     launch: &Launch,
     cause: Incarnation,
     agent: &Path,
+    public_roots: &[u8],
 ) -> io::Result<()> {
     let (resources, id, cause) = (launch.resources(), Uuid::new_v4(), json!(cause));
-    let contract = json!({
+    let mut contract = json!({
         "version": 1,
         "name": launch.identity.sandbox_id,
         "tenant": launch.tenant_id,
@@ -84,22 +85,23 @@ pub fn write(
         "mounts": Vec::from_iter(launch.machine.mounts.iter().map(describe_mount)),
         "egress": [],
     });
-    let cause = cause.as_str().unwrap_or_default();
+    show_grant(&mut contract, launch);
+    let (cause, authority) = (cause.as_str().unwrap_or_default(), &launch.grant.root_certificate);
+    let public_roots: &[u8] = if authority.is_empty() { &[] } else { public_roots };
     fs::write(directory.join("incarnation"), format!("{id} {cause}\n"))?;
     fs::write(directory.join("README"), README)?;
     fs::write(directory.join("name"), format!("{}\n", launch.identity.sandbox_id))?;
     fs::write(directory.join("resolv.conf"), format!("nameserver {GATEWAY}\n"))?;
     // Saved memory may have these open, and loads only where they exist.
-    fs::write(directory.join(AUTHORITY), "")?;
-    fs::write(directory.join(PUBLIC_ROOTS), "")?;
+    fs::write(directory.join(AUTHORITY), pem(authority))?;
+    fs::write(directory.join(PUBLIC_ROOTS), public_roots)?;
     fs::write(directory.join(EVENTS), "")?;
     fs::create_dir_all(directory.join("bin"))?;
     fs::hard_link(agent, directory.join("bin/berth"))?;
     fs::write(directory.join(CONTRACT), format!("{contract:#}\n"))
 }
 
-/// Shows a grant, but none of its secrets. The guest agent makes its bundle of roots from the two
-/// files of certificates.
+/// Shows a later grant. The guest agent makes its bundle of roots from the two files of certificates.
 pub fn update(directory: &Path, launch: &Launch, public_roots: &[u8]) -> io::Result<()> {
     let grant = &launch.grant;
     if !grant.root_certificate.is_empty() {
@@ -109,7 +111,13 @@ pub fn update(directory: &Path, launch: &Launch, public_roots: &[u8]) -> io::Res
 
     let path = directory.join(CONTRACT);
     let mut contract: Value = serde_json::from_slice(&fs::read(&path)?)?;
-    let scope = launch.scope();
+    show_grant(&mut contract, launch);
+    replace(&path, format!("{contract:#}\n").as_bytes())
+}
+
+/// With none of its secrets.
+fn show_grant(contract: &mut Value, launch: &Launch) {
+    let (grant, scope) = (&launch.grant, launch.scope());
     contract["policy"] = match grant.policy_id.as_str() {
         "" => Value::Null,
         name => json!({ "name": name, "version": grant.policy_version }),
@@ -118,7 +126,6 @@ pub fn update(directory: &Path, launch: &Launch, public_roots: &[u8]) -> io::Res
         json!({ "readOnly": scope.read_only, "hidden": scope.hidden, "writable": scope.writable }),
     );
     contract["egress"] = grant.egress.iter().map(describe).collect();
-    replace(&path, format!("{contract:#}\n").as_bytes())
 }
 
 fn describe_mount(mount: &Attachment) -> Value {

@@ -106,8 +106,7 @@ impl Host {
             let launch = asked;
             let (contract, pool) = (instance.contract(), &host.pool);
             pool.assign(Tree::spare(instance.uid), launch.identity.tenant)?;
-            contract::write(&contract, &launch, incarnation, &agent)?;
-            contract::update(&contract, &launch, &host.boundary.public_roots)?;
+            contract::write(&contract, &launch, incarnation, &agent, &host.boundary.public_roots)?;
             let workspace = host.workspace_for(&instance, workspace, &launch.scope())?;
             let scratch = pool.path(Area::Scratch.tree(launch.identity.tenant, instance.uid));
             Ok(host.runtime_of(&instance).attach(
