@@ -1,6 +1,6 @@
 //! The runs on this host, by volume and by name.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, hash::Hash, ptr, sync::Arc};
 
 use berth_service::uid::{SandboxUid, TenantUid, VolumeUid};
 use parking_lot::RwLock;
@@ -67,6 +67,28 @@ impl Runs {
     pub(super) fn remove(&self, run: &Run) {
         let (mut index, who) = (self.index.write(), &run.identity);
         index.by_volume.remove(&who.volume);
-        index.by_name.remove(&(who.tenant, who.sandbox_id.clone()));
+        // A sandbox that was deleted while this host was lost may end after its name is used again.
+        remove_own(&mut index.by_name, &(who.tenant, who.sandbox_id.clone()), run);
+    }
+}
+
+fn remove_own<K: Eq + Hash, T>(map: &mut HashMap<K, Arc<T>>, key: &K, own: &T) {
+    if map.get(key).is_some_and(|found| ptr::eq(Arc::as_ptr(found), own)) {
+        map.remove(key);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_stays_with_the_run_that_took_it_over() {
+        let (stale, new) = (Arc::new(0_u8), Arc::new(0_u8));
+        let mut by_name = HashMap::from([("work", new.clone())]);
+        remove_own(&mut by_name, &"work", &*stale);
+        assert!(by_name.contains_key("work"));
+        remove_own(&mut by_name, &"work", &*new);
+        assert!(by_name.is_empty());
     }
 }
