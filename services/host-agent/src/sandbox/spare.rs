@@ -64,6 +64,7 @@ impl Host {
             (Ok(files), spare) => Ok((files, spare?)),
             (Err(error), Ok(spare)) => {
                 self.clean_up(&spare.instance, None).await;
+                self.spares.restock();
                 Err(error)
             }
             (Err(error), Err(_)) => Err(error),

@@ -89,6 +89,11 @@ impl Spares {
     /// Notes that a sandbox with these limits was launched, or is being saved.
     pub fn expect(&self, size: Size) {
         self.stock.lock().demand.note(size);
+        self.restock();
+    }
+
+    /// Has those that were taken replaced.
+    pub(super) fn restock(&self) {
         self.changed.notify_one();
     }
 
