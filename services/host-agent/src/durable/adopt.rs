@@ -132,9 +132,7 @@ impl Host {
         }
         step("adopt.cleared")?;
         let moves: Vec<_> = trees.iter().map(|(it, place)| (it.staged.tree, *place)).collect();
-        let installed = self.pool.install(&moves);
-        self.removed.notify_one();
-        installed.map_err(Error::Unfinished)?;
+        self.swap_in(&moves)?;
         step("adopt.installed")?;
 
         if let Some(sandbox) = sandbox {

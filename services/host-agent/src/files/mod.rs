@@ -98,6 +98,13 @@ impl Host {
         Ok(())
     }
 
+    /// Puts each staged tree in its place, and removes what was there. A failure may leave some done.
+    pub fn swap_in(&self, moves: &[(Tree, Tree)]) -> Result<()> {
+        let installed = self.pool.install(moves);
+        self.removed.notify_one();
+        installed.map_err(Error::Unfinished)
+    }
+
     pub fn stage(
         &self,
         tenant: impl Into<Uuid>,

@@ -132,9 +132,7 @@ impl Host {
     ) -> Result<()> {
         let Order { tenant, volume, .. } = merge.order;
         self.blocking(move |host| {
-            let installed = host.pool.install(&[(copy.tree, workspace)]);
-            host.removed.notify_one();
-            installed.map_err(Error::Unfinished)?;
+            host.swap_in(&[(copy.tree, workspace)])?;
             step("merge.installed").ok();
             host.note_merges(workspace, None)
         })

@@ -68,9 +68,8 @@ impl Host {
         if moves.is_empty() {
             return Ok(());
         }
-        let installed = self.pool.remove(paused).and_then(|_| self.pool.install(&moves));
-        self.removed.notify_one();
-        installed.map_err(Error::Unfinished)
+        self.discard(paused).map_err(Error::unfinished)?;
+        self.swap_in(&moves)
     }
 
     /// Writable copies of a snapshot's trees, each with the tree that it replaces and that one's limit.
