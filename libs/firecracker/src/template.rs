@@ -51,7 +51,13 @@ impl Templates {
             let template = TempDir::new_in(&self.directory)?;
             fill(template.path()).map(|()| Arc::new(template))
         };
-        self.made.try_get_with(key, make).map_err(|error| Error::Refused(error.to_string()))
+        // All who waited share the error, so each gets a copy.
+        self.made.try_get_with(key, make).map_err(|error| match &*error {
+            Error::Io(cause) if cause.kind() == io::ErrorKind::StorageFull => {
+                Error::Io(cause.kind().into())
+            }
+            _ => Error::Refused(error.to_string()),
+        })
     }
 }
 
@@ -93,5 +99,19 @@ impl Firecracker {
         }
         jail.dial(AGENT_PORT)?;
         memory::save_template(instance, into)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_that_finds_no_room_says_so() {
+        let pool = tempfile::tempdir().unwrap();
+        let templates = Templates::open(pool.path().join("templates")).unwrap();
+        let full = io::ErrorKind::StorageFull;
+        let made = templates.get(Key::Booted((1, 128)), |_| Err(Error::Io(full.into())));
+        assert!(matches!(made, Err(Error::Io(error)) if error.kind() == full));
     }
 }
