@@ -103,7 +103,7 @@ impl Scheduler {
         sandbox: &Sandbox,
         previous: Option<Binding>,
     ) -> Result<Step> {
-        let error = match self.run(sandbox, None, None, Memory::OfPause).await {
+        let error = match self.run(sandbox, Memory::OfPause).await {
             Err(error) if error.is_final() => error,
             renewed => return Ok(renewed?.into()),
         };

@@ -7,7 +7,7 @@ use std::time::Instant;
 use berth_api::{
     Reason,
     limits::Labels,
-    mesh::v1::{NewVolume, files::Owner},
+    mesh::v1::{AttachVolumeResponse, NewVolume, files::Owner},
 };
 use berth_service::{
     Tenant,
@@ -21,10 +21,7 @@ use crate::{
     Scheduler,
     error::Refusal,
     quota::{self, Usage},
-    store::{
-        holders,
-        sandboxes::{self, Plan, Sandbox, State},
-    },
+    store::sandboxes::{self, Plan, Sandbox, State},
 };
 
 /// How many of a fork's children are started at once.
@@ -90,7 +87,6 @@ impl Scheduler {
                 self.template(tenant.uid, origin, ids.len()).await?;
             let operation = OperationUid::generate();
             let mut transaction = self.database.begin(request, operation).await?;
-            holders::insert(&mut transaction, operation).await?;
             let (mut uids, mut has_quota) = (Vec::new(), false);
             for (id, host) in ids.iter().zip(&hosts) {
                 let (open, host) = (&mut *transaction, &host.id);
@@ -157,10 +153,19 @@ impl Scheduler {
         image: ImageUid,
         new_volume: bool,
     ) -> Result<Sandbox> {
-        let volume =
-            new_volume.then(|| NewVolume { host: sandbox.host.clone(), ..Default::default() });
-        let (hold, root) = (self.hold(sandbox, image, None), Owner::ImageUid(image.into()));
-        self.make(sandbox, hold, root, volume, Memory::Fresh).await
+        let attach = async {
+            let hold = self.hold(sandbox, image, None);
+            // Attaching a volume that exists may move it, and no undo would take that back.
+            if !new_volume {
+                hold.await?;
+                return self.attach(sandbox, None).await;
+            }
+            let volume = NewVolume { host: sandbox.host.clone(), ..Default::default() };
+            let (held, attached) = tokio::join!(hold, self.attach(sandbox, Some(volume)));
+            both(held, attached)
+        };
+        let root = Owner::ImageUid(image.into());
+        self.make(sandbox, Box::pin(attach), root, new_volume, Memory::Fresh).await
     }
 
     pub(super) async fn finish_fork(
@@ -178,22 +183,27 @@ impl Scheduler {
             lineage_uids: source.lineages(),
         };
         let memory = if source.with_memory { Memory::Of(snapshot) } else { Memory::Fresh };
-        let hold = self.hold(sandbox, snapshot, capture.then_some(source));
-        self.make(sandbox, hold, Owner::SnapshotUid(snapshot.into()), Some(volume), memory).await
+        let attach = async {
+            self.hold(sandbox, snapshot, capture.then_some(source)).await?;
+            self.attach(sandbox, Some(volume)).await
+        };
+        let root = Owner::SnapshotUid(snapshot.into());
+        self.make(sandbox, Box::pin(attach), root, true, memory).await
     }
 
+    /// `attach` also holds what `root` names. With `with_volume`, an undo deletes the volume.
     async fn make(
         &self,
         sandbox: &Sandbox,
-        hold: impl Future<Output = Result<()>>,
+        attach: impl Future<Output = Result<AttachVolumeResponse>>,
         root: Owner,
-        volume: Option<NewVolume>,
+        with_volume: bool,
         memory: Memory,
     ) -> Result<Sandbox> {
-        let with_volume = volume.is_some();
         let attempt = async {
-            hold.await?;
-            self.run(sandbox, volume, Some(root), memory).await
+            let attached = attach.await?;
+            self.launch_attached(sandbox, attached, Some(root), memory).await?;
+            sandboxes::arrive(&self.database.pool, sandbox, State::Running, None).await
         };
         let error = match attempt.await {
             Err(error) if error.is_final() => error,
@@ -213,5 +223,29 @@ impl Scheduler {
             tracing::warn!(uid = %sandbox.uid, %error, "cannot undo a create yet");
         }
         Ok(())
+    }
+}
+
+/// The outcome of two calls that ran side by side. One that got no answer may still arrive, after an
+/// undo has passed it by. So its error comes before the other's refusal, and the plan stays.
+fn both<T>(first: Result<()>, second: Result<T>) -> Result<T> {
+    match second {
+        Err(unanswered) if !unanswered.is_final() => Err(unanswered),
+        second => first.and(second),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_undoes_nothing_while_the_other_call_may_still_arrive() {
+        let fail = |reason: Reason| -> Result<()> { Err(reason.because("it failed").into()) };
+        let undoes = |first, second| both::<()>(first, second).unwrap_err().is_final();
+        assert!(!undoes(fail(Reason::NotFound), fail(Reason::Unavailable)));
+        assert!(!undoes(fail(Reason::Unavailable), fail(Reason::AlreadyExists)));
+        assert!(undoes(fail(Reason::NotFound), Ok(())));
+        assert!(undoes(Ok(()), fail(Reason::AlreadyExists)));
     }
 }

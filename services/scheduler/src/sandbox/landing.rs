@@ -93,7 +93,7 @@ impl Scheduler {
         let pool = &self.database.pool;
         let recovery = sandbox.last_recovery.as_ref().map(|recovery| &recovery.0);
         let saved = || from.is_none().then(|| went_back(recovery, Processes::Saved));
-        let error = match self.launch(sandbox, None, None, Memory::OfPause).await {
+        let error = match self.launch(sandbox, Memory::OfPause).await {
             Ok(()) => {
                 return Ok(sandboxes::arrive(pool, sandbox, State::Running, saved()).await?.into());
             }

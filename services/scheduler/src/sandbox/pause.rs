@@ -98,7 +98,7 @@ impl Scheduler {
         before: Rest,
         may_move: bool,
     ) -> Result<Sandbox> {
-        let error = match self.run(sandbox, None, None, Memory::OfPause).await {
+        let error = match self.run(sandbox, Memory::OfPause).await {
             Err(error) if error.is_final() => error,
             resumed => return resumed,
         };

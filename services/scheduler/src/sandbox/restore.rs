@@ -122,7 +122,7 @@ impl Scheduler {
     ) -> Result<()> {
         self.hold(sandbox, snapshot, None).await?;
         if memory {
-            return self.launch(sandbox, None, None, Memory::Of(snapshot)).await;
+            return self.launch(sandbox, Memory::Of(snapshot)).await;
         }
         let restore_snapshot_uid = snapshot.into();
         self.halt(sandbox, EnsureStoppedRequest { restore_snapshot_uid, ..Default::default() })

@@ -48,7 +48,7 @@ impl Scheduler {
         may_move: bool,
     ) -> Result<Sandbox> {
         let pool = &self.database.pool;
-        let error = match (self.launch(sandbox, None, None, Memory::Fresh).await, then) {
+        let error = match (self.launch(sandbox, Memory::Fresh).await, then) {
             (Ok(()), None) => return sandboxes::arrive(pool, sandbox, State::Running, None).await,
             (Ok(()), Some(then)) => {
                 return sandboxes::intend(pool, sandbox, sandbox.operation, &then, None).await;
@@ -69,27 +69,25 @@ impl Scheduler {
     }
 
     /// [`Self::launch`], after which the sandbox is `Running`.
-    pub(super) async fn run(
-        &self,
-        sandbox: &Sandbox,
-        volume: Option<NewVolume>,
-        root: Option<Owner>,
-        memory: Memory,
-    ) -> Result<Sandbox> {
-        self.launch(sandbox, volume, root, memory).await?;
+    pub(super) async fn run(&self, sandbox: &Sandbox, memory: Memory) -> Result<Sandbox> {
+        self.launch(sandbox, memory).await?;
         sandboxes::arrive(&self.database.pool, sandbox, State::Running, None).await
     }
 
-    /// Takes the volume under a new generation and has the host run the sandbox. A new sandbox says
-    /// what to make its volume and root from.
-    pub(super) async fn launch(
+    /// Takes the volume under a new generation and has the host run the sandbox.
+    pub(super) async fn launch(&self, sandbox: &Sandbox, memory: Memory) -> Result<()> {
+        let attached = self.attach(sandbox, None).await?;
+        self.launch_attached(sandbox, attached, None, memory).await
+    }
+
+    /// A new sandbox says what to make its `root` from.
+    pub(super) async fn launch_attached(
         &self,
         sandbox: &Sandbox,
-        volume: Option<NewVolume>,
+        AttachVolumeResponse { generation, gate, .. }: AttachVolumeResponse,
         root: Option<Owner>,
         memory: Memory,
     ) -> Result<()> {
-        let AttachVolumeResponse { generation, gate, .. } = self.attach(sandbox, volume).await?;
         let request = EnsureRunningRequest {
             tenant_uid: sandbox.tenant_uid.into(),
             tenant_id: sandbox.tenant_id.clone(),
@@ -130,7 +128,7 @@ impl Scheduler {
 
     /// Gives the volume a new generation. A new sandbox has it brought from wherever it is: only
     /// once attached does it stay put.
-    async fn attach(
+    pub(super) async fn attach(
         &self,
         sandbox: &Sandbox,
         create: Option<NewVolume>,

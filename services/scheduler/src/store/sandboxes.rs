@@ -150,7 +150,8 @@ pub async fn get_expired(pool: &PgPool, uid: SandboxUid) -> Result<Option<Sandbo
     Ok(found.bind(uid).fetch_optional(pool).await?)
 }
 
-/// A cordon of `host` either waits for the commit, or came first and fails this.
+/// Also notes `operation` as a holder. A cordon of `host` either waits for the commit, or came first
+/// and fails this.
 pub async fn insert(
     connection: &mut PgConnection,
     tenant: &Tenant,
@@ -164,7 +165,8 @@ pub async fn insert(
     let (volume_uid, volume_id) =
         template.volume.clone().unwrap_or_else(|| (VolumeUid::generate(), id.into()));
     let inserted = query_as(row!(
-        "INSERT INTO sandboxes (uid, tenant_uid, tenant_id, id, labels, host, machine, volume_uid,
+        "WITH holder AS (INSERT INTO holders VALUES ($10) ON CONFLICT DO NOTHING)
+         INSERT INTO sandboxes (uid, tenant_uid, tenant_id, id, labels, host, machine, volume_uid,
              volume_id, creation, operation, plan, source, carried, state, policy_uid, micro_cpus,
              memory_bytes, mount_uids)
          SELECT $1, $2, $3, $4, $5, id, $7, $8, $9, $10, $10, $11, $12, $13, 'creating',
