@@ -9,11 +9,10 @@ use std::{sync::Arc, time::Duration};
 use berth_api::{Reason, limits, mesh::v1::TakePeriodicSnapshotRequest};
 use berth_service::{
     Shared,
-    uid::{SandboxUid, TenantUid},
+    uid::{self, SandboxUid, TenantUid},
 };
 use berth_store::{Error, Lock, Result};
 use tokio::sync::Semaphore;
-use uuid::Uuid;
 
 use crate::{
     Scheduler,
@@ -49,7 +48,7 @@ impl Scheduler {
             let own = tenants.get(tenant, || Semaphore::new(AT_ONCE_FOR_TENANT));
             let Ok(own) = own.try_acquire_owned() else { continue };
             let place = places.clone().acquire_owned().await.expect("it is never closed");
-            let schedule = Uuid::new_v5(&uid.into(), b"schedule");
+            let schedule = uid::derive(uid, "schedule");
             let Some(lock) = self.database.try_lock(schedule).await? else { continue };
             let this = self.clone();
             self.tasks.spawn(async move {

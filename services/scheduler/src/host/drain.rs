@@ -6,7 +6,7 @@ use berth_api::{
     mesh::v1::{DrainVolumesRequest, FlushHostRequest},
     name::Kind,
 };
-use berth_service::uid::{HostUid, SandboxUid};
+use berth_service::uid::{self, HostUid, SandboxUid};
 use berth_store::{Error, Lock, Request, Result};
 use futures::StreamExt;
 use uuid::Uuid;
@@ -57,7 +57,7 @@ impl Left {
 
 /// Names a host's drain, for its lock and its request ids.
 fn drain_of(host: HostUid) -> Uuid {
-    Uuid::new_v5(&host.into(), b"drain")
+    uid::derive(host, "drain")
 }
 
 impl Scheduler {

@@ -11,9 +11,11 @@ use berth_api::{
     mesh::v1::{StrandVolumesRequest, host_mesh_service_client::HostMeshServiceClient},
     scheduler::v1::{Ending, ending::Cause},
 };
-use berth_service::{Peer, step, uid::SandboxUid};
+use berth_service::{
+    Peer, step,
+    uid::{self, SandboxUid},
+};
 use berth_store::Result;
-use uuid::Uuid;
 
 pub use self::lease::{Leases, parse_lease};
 use crate::{
@@ -93,7 +95,7 @@ impl Scheduler {
         step("register.stranded")?;
         let pool = &self.database.pool;
         let uid = hosts::find(pool, id).await?.uid;
-        let _lock = self.database.lock(Uuid::new_v5(&uid.into(), b"strand")).await?;
+        let _lock = self.database.lock(uid::derive(uid, "strand")).await?;
         let host = hosts::find(pool, id).await?;
         if host.traits.stranding {
             let (lost_pool_uid, pool_uid) = (host.lost_pool.clone(), host.pool_uid.clone());

@@ -6,7 +6,7 @@ use berth_api::{
     Fault,
     common::v1::{Attachment, Lifecycle, Machine, Resources, Runtime},
     limits::Labels,
-    mesh::v1::{DescribeImageRequest, DescribeVolumeRequest, Source},
+    mesh::v1::{DescribeImageRequest, Source},
 };
 use berth_service::{
     Captured,
@@ -141,8 +141,7 @@ impl Scheduler {
         let (image, runtime) = tokio::try_join!(image, self.runtime_for(tenant, asked.runtime))?;
         let (mut data, mut volume) = (vec![image.host], None);
         if let Some(id) = asked.volume {
-            let request = DescribeVolumeRequest { tenant_uid: tenant.into(), volume_id: id.into() };
-            let found = self.mesh.volumes().describe_volume(request).await?.into_inner();
+            let found = self.mesh.describe_volume(tenant, id).await?;
             volume = Some((VolumeUid::parse(&found.volume_uid)?, id.into()));
             data.insert(0, found.host);
         }
