@@ -13,7 +13,7 @@ use crate::{
     store::events::{self, Event},
 };
 
-/// A key is checked only when a call begins, so a revoked one can watch for this long.
+/// A watch asks once for its tenant's events to come with notices, and for this long.
 const LIFETIME: Duration = Duration::from_mins(5);
 
 pub enum Since {
