@@ -4,7 +4,7 @@
 use berth_api::{
     Fault,
     limits::Labels,
-    mesh::v1::{DisownVolumeRequest, discard_files_request::Removal},
+    mesh::v1::{DisownVolumeRequest, Gate, discard_files_request::Removal},
     name::Kind,
 };
 use berth_service::uid::{SandboxUid, SnapshotUid, TenantUid, VolumeUid};
@@ -15,7 +15,7 @@ use crate::{
     create::{self, DEFAULT_SIZE},
     error::Refusal,
     session,
-    store::{self, Kin, NewVolume, State, Volume, Writer},
+    store::{self, Kin, NewVolume, State, Volume, Writer, sessions},
 };
 
 /// A volume to make for its writer.
@@ -26,8 +26,14 @@ pub struct Provision {
     pub kin: Kin,
 }
 
+/// What a writer needs in order to run.
+pub struct Attached {
+    pub generation: u64,
+    pub host: String,
+    pub gate: Option<Gate>,
+}
+
 impl Volumes {
-    /// Returns the writer's generation, and the volume's host.
     pub async fn attach(
         &self,
         tenant: TenantUid,
@@ -35,7 +41,7 @@ impl Volumes {
         id: &str,
         writer: &Writer,
         provision: Option<Provision>,
-    ) -> Result<(u64, String)> {
+    ) -> Result<Attached> {
         let (pool, gone) = (&self.database.pool, || Fault::not_found(Kind::Volume, id));
         let lock = self.database.lock(uid).await?;
         let volume = match (self.get_owned(tenant, uid).await?, provision) {
@@ -55,14 +61,20 @@ impl Volumes {
                     capture: None,
                     kin: provision.kin,
                 };
-                store::insert(pool, new).await?
+                let volume = store::insert(pool, new).await?;
+                // It has its generation already, and can have had no session.
+                let Volume { generation, host, .. } =
+                    self.advance(volume, &lock).await?.ok_or_else(gone)?;
+                return Ok(Attached { generation, host, gate: None });
             }
         };
         let volume = self.advance(volume, &lock).await?.ok_or_else(gone)?;
         self.check_staying(&volume)?;
         let in_use =
             Refusal::InUse { volume: volume.id, writer: volume.writer_id.unwrap_or_default() };
-        Ok((store::attach(pool, uid, writer).await?.ok_or(in_use)?, volume.host))
+        let generation = store::attach(pool, uid, writer).await?.ok_or(in_use)?;
+        let gate = sessions::get(pool, uid).await?.map(|session| session.gate());
+        Ok(Attached { generation, host: volume.host, gate })
     }
 
     /// Does nothing unless `writer` has the volume.

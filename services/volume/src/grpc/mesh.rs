@@ -16,7 +16,7 @@ use tonic::Status;
 use crate::{
     Volumes, create,
     store::{self, Writer, logs, moves, sessions},
-    writer::Provision,
+    writer::{Attached, Provision},
 };
 
 /// How many earlier events a sandbox finds in its file.
@@ -104,9 +104,8 @@ impl VolumeMeshService for Volumes {
             }),
             None => None,
         };
-        let (generation, host) =
+        let Attached { generation, host, gate } =
             self.attach(tenant, uid, &call.volume_id, &writer, provision).await?;
-        let gate = sessions::get(&self.database.pool, uid).await?.map(|session| session.gate());
         reply(api::AttachVolumeResponse { generation, host, gate })
     }
 
