@@ -93,6 +93,9 @@ impl Request {
     }
 
     async fn earlier(&self, database: &Database) -> Result<Option<(Uuid, [u8; 32])>> {
+        if self.id.is_empty() {
+            return Ok(None);
+        }
         let found =
             sqlx::query_as("SELECT target, fingerprint FROM requests WHERE scope = $1 AND id = $2");
         Ok(found.bind(self.scope).bind(&self.id).fetch_optional(&database.pool).await?)
