@@ -32,6 +32,7 @@ use berth_api::{
 };
 use berth_service::uid::{OperationUid, TenantUid};
 use berth_store::{Attempt, Lock, Proto, Request, Result, Transaction};
+use sqlx::PgExecutor;
 
 pub use self::template::{Blueprint, Forking, Origin, Processes};
 use crate::{
@@ -104,6 +105,18 @@ fn more_of_quota(sandbox: &Sandbox, plan: &Plan) -> Option<Usage> {
     Some(more).filter(|more| sandbox.has_quota && *more != Usage::default())
 }
 
+/// Refuses to start or wake a sandbox under a runtime that its tenant may no longer use.
+async fn check_runtime(
+    executor: impl PgExecutor<'_>,
+    sandbox: &Sandbox,
+    plan: &Plan,
+) -> Result<()> {
+    if sandbox.state != State::Running && sandbox.usage_under(plan).is_some() {
+        runtimes::allowed(executor, sandbox.tenant_uid, sandbox.runtime()).await?;
+    }
+    Ok(())
+}
+
 /// Records the first plan of an operation, as the last step of `transaction`.
 async fn intend_within_quota(
     transaction: &mut Transaction,
@@ -112,9 +125,7 @@ async fn intend_within_quota(
     plan: &Plan,
     ending: Option<Ending>,
 ) -> Result<Sandbox> {
-    if sandbox.state != State::Running && sandbox.usage_under(plan).is_some() {
-        runtimes::allowed(&mut **transaction, sandbox.tenant_uid, sandbox.runtime()).await?;
-    }
+    check_runtime(&mut **transaction, sandbox, plan).await?;
     let planned = sandboxes::intend(&mut **transaction, sandbox, operation, plan, ending).await?;
     if let Some(more) = more_of_quota(sandbox, plan) {
         quota::admit(transaction, sandbox.tenant_uid, more).await?;
@@ -216,6 +227,7 @@ impl Scheduler {
     async fn begin_unasked(&self, sandbox: &Sandbox, plan: &Plan) -> Result<Sandbox> {
         let (pool, operation) = (&self.database.pool, OperationUid::generate());
         if !matches!(plan, Plan::Move(_)) && more_of_quota(sandbox, plan).is_none() {
+            check_runtime(pool, sandbox, plan).await?;
             return sandboxes::intend(pool, sandbox, operation, plan, None).await;
         }
         let mut transaction = pool.begin().await?;
