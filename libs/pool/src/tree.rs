@@ -103,7 +103,7 @@ impl Pool {
     }
 
     /// Makes `tree` empty, or as a copy of `source`. One that exists is left as it is. It may then
-    /// be given `limit` more bytes. Outside staging and scratch, it is on disk on return.
+    /// be given `limit` more bytes. A copy is on disk on return, and an empty tree after the next commit.
     pub fn create(&self, tree: Tree, source: Option<Tree>, limit: Option<u64>) -> io::Result<()> {
         if self.exists(tree)? {
             return Ok(());
@@ -119,13 +119,11 @@ impl Pool {
             // Without it, an upload only reads more.
             self.record_descent(tree, source).ok();
         }
-        match tree.area {
+        if tree.area == Area::Scratch {
             // Its files are mapped and overwritten in place.
-            Area::Scratch => Ok(ioctl_setflags(File::open(self.path(tree))?, IFlags::NOCOW)?),
-            // Taking a snapshot commits; making an empty subvolume does not.
-            Area::Volumes if source.is_none() => self.commit(),
-            _ => Ok(()),
+            ioctl_setflags(File::open(self.path(tree))?, IFlags::NOCOW)?;
         }
+        Ok(())
     }
 
     /// Gives a tree another name, and leaves its charges as they are. That reaches the disk with the next commit.

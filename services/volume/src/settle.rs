@@ -65,6 +65,7 @@ impl Volumes {
             volume_uid: volume.uid.into(),
             size_bytes: volume.size_bytes,
             snapshot_uid: or_empty(volume.source_snapshot_uid),
+            root_follows: volume.writer_uid.is_some(),
         };
         self.mesh.host(&volume.host).await?.ensure_volume(request).await?;
         Ok(())

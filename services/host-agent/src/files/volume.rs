@@ -4,12 +4,15 @@ use berth_service::uid::{SnapshotUid, TenantUid, VolumeUid};
 use crate::{durable::When, error::Result, host::Host};
 
 impl Host {
+    /// It is on disk on return, or with `root_follows` once its sandbox's root is. A power cut in between
+    /// fails that sandbox's create, which nobody has been told of yet.
     pub async fn ensure_volume(
         &self,
         tenant: TenantUid,
         volume: VolumeUid,
         size_bytes: u64,
         snapshot: Option<SnapshotUid>,
+        root_follows: bool,
     ) -> Result<()> {
         let tree = Area::Volumes.tree(tenant, volume);
         let source = snapshot.map(|uid| Area::SavedVolumes.tree(tenant, uid));
@@ -18,7 +21,14 @@ impl Host {
         }
         let _pin = self.need_for(tree, source).await?;
         let _lock = self.fences.lock(volume).await;
-        self.blocking(move |host| host.create(tree, source, Some(size_bytes))).await?;
+        self.blocking(move |host| {
+            host.create(tree, source, Some(size_bytes))?;
+            if source.is_none() && !root_follows {
+                host.pool.commit()?;
+            }
+            Ok(())
+        })
+        .await?;
         self.timer.look(tenant, volume, When::Soon);
         Ok(())
     }

@@ -90,7 +90,8 @@ impl HostMeshService for Host {
         let (tenant, volume) =
             (TenantUid::parse(&call.tenant_uid)?, VolumeUid::parse(&call.volume_uid)?);
         let snapshot = SnapshotUid::parse_optional(&call.snapshot_uid)?;
-        reply(self.ensure_volume(tenant, volume, call.size_bytes, snapshot).await?)
+        let made = self.ensure_volume(tenant, volume, call.size_bytes, snapshot, call.root_follows);
+        reply(made.await?)
     }
 
     async fn resize_volume(&self, call: Call<api::ResizeVolumeRequest>) -> Reply<()> {
