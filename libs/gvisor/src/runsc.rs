@@ -59,16 +59,18 @@ fn run(command: &mut Command) -> Result<(), Failure> {
     // An earlier command's, if there is one.
     fs::remove_file(&log).ok();
     let mut child = command.spawn()?;
-    let in_time =
-        Process::open(&[Pid::from_child(&child)]).is_ok_and(|it| it.ends_within(PATIENCE));
-    if !in_time {
+    let in_time = Process::open(&[Pid::from_child(&child)]).map(|it| it.ends_within(PATIENCE));
+    if !matches!(in_time, Ok(true)) {
         child.kill()?;
     }
-    match child.wait()? {
-        status if status.success() => Ok(()),
-        _ if !in_time => Err(Failure::Said(format!("it did not finish in {PATIENCE:?}"))),
-        status => Err(Failure::Said(first_error(&log).unwrap_or_else(|| status.to_string()))),
+    let status = child.wait()?;
+    if status.success() {
+        return Ok(());
     }
+    Err(Failure::Said(match in_time? {
+        true => first_error(&log).unwrap_or_else(|| status.to_string()),
+        false => format!("it did not finish in {PATIENCE:?}"),
+    }))
 }
 
 /// The first is the cause; runsc's other processes then fail for want of that one.
