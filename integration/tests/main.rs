@@ -22,6 +22,7 @@ mod joining;
 mod keys;
 mod kubernetes;
 mod lifecycle;
+mod limits;
 mod lint;
 mod manual;
 mod memory;

@@ -6,10 +6,13 @@ use crate::harness::programs;
 
 #[test]
 fn a_wrong_setting_stops_a_service_at_its_start_and_is_named() {
+    // With its own, that is one region too many.
+    let peers = Vec::from_iter((1..=16).map(|n| format!("r{n}=http://127.0.0.1:1"))).join(",");
     for (service, name, value) in [
         ("volume", "BERTH_PEERS", "us"),
         ("volume", "BERTH_REGION", "two words"),
         ("snapshot", "BERTH_PEERS", "us=ftp://127.0.0.1"),
+        ("snapshot", "BERTH_PEERS", peers.as_str()),
         ("policy", "BERTH_HOST_AUTHORITY", "/nonexistent"),
         ("scheduler", "BERTH_HOST_LEASE", "1ms"),
         ("scheduler", "BERTH_DATABASE_URL", "nowhere"),

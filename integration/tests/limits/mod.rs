@@ -1,0 +1,83 @@
+//! The limits of `docs/limits.md`, each at its edge and just past it. Those that take a mesh in some
+//! state, such as quotas, are with the tests of their subject.
+
+mod calls;
+mod guests;
+mod sizes;
+mod tenants;
+
+use berth_client::{Fault, Reason, Source};
+use futures::{
+    StreamExt,
+    stream::{self, FuturesUnordered},
+};
+use tokio::sync::watch;
+
+use crate::{
+    harness::{eventually_empty, in_time, refused},
+    images::fixture::Tar,
+};
+
+/// Asserts that `attempt` takes `most`, and refuses one more for `reason`.
+async fn ends_at<T>(
+    most: usize,
+    reason: Reason,
+    cause: &str,
+    attempt: impl AsyncFn(usize) -> Result<T, Fault>,
+) {
+    if let Err(fault) = in_time(cause, attempt(most)).await {
+        panic!("{most} is within the limit of {cause:?}: {fault}");
+    }
+    refused(in_time(cause, attempt(most + 1)).await.map(drop), reason, cause);
+}
+
+/// Asserts that `take` gets `most` places and no more, until one is dropped. Returns them all.
+async fn fill<T>(most: usize, cause: &str, take: impl AsyncFn() -> Result<T, Fault>) -> Vec<T> {
+    let mut held = Vec::new();
+    for _ in 0..most {
+        held.push(next_place(&take).await);
+    }
+    refused(in_time(cause, take()).await.map(drop), Reason::LimitExceeded, cause);
+    held.pop();
+    held.push(next_place(&take).await);
+    held
+}
+
+/// A call gives its place back a moment after its caller has seen it end.
+async fn next_place<T>(take: &impl AsyncFn() -> Result<T, Fault>) -> T {
+    let mut place = None;
+    eventually_empty("a place is free", async || match take().await {
+        Ok(taken) => {
+            place = Some(taken);
+            Vec::new()
+        }
+        Err(fault) => vec![fault],
+    })
+    .await;
+    place.unwrap()
+}
+
+/// Begins one more than `most` uploads of a tar, and holds their data back until one has been refused.
+/// The others must then succeed.
+async fn uploads_at_once<T>(
+    most: usize,
+    cause: &str,
+    upload: impl AsyncFn(usize, Source) -> Result<T, Fault>,
+) {
+    let (hold, gate) = watch::channel(());
+    let mut uploads = FuturesUnordered::new();
+    for number in 0..=most {
+        let mut gate = gate.clone();
+        let tar = async move {
+            _ = gate.changed().await;
+            Ok(Tar::new().file("file", "").finish())
+        };
+        uploads.push(upload(number, Source::stream(stream::once(tar).boxed())));
+    }
+    let first = in_time(cause, uploads.next()).await.unwrap();
+    refused(first.map(drop), Reason::LimitExceeded, cause);
+    drop(hold);
+    while let Some(result) = in_time("the others end", uploads.next()).await {
+        result.map(drop).unwrap();
+    }
+}
