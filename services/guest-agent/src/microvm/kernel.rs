@@ -49,7 +49,7 @@ const LINKS: [(&str, &str); 5] = [
     ("stdout", "/proc/self/fd/1"),
     ("stderr", "/proc/self/fd/2"),
 ];
-const SETTINGS: [(&str, &str); 6] = [
+const SETTINGS: [(&str, &str); 7] = [
     // Programs reserve far more than they use, and gVisor lets them.
     ("vm/overcommit_memory", "1"),
     // What a crash can lose of the root, and how soon the host sees that it has changed.
@@ -59,6 +59,8 @@ const SETTINGS: [(&str, &str); 6] = [
     // Only IPv4 goes out, and asking for routers would keep changing an idle guest's memory.
     ("net/ipv6/conf/eth0/disable_ipv6", "1"),
     ("fs/inotify/max_user_watches", "1048576"),
+    // Each of the API's watches takes one of root's, and Linux allows 128.
+    ("fs/inotify/max_user_instances", "1024"),
 ];
 
 pub fn set_up() -> io::Result<()> {
