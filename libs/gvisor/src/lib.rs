@@ -39,7 +39,9 @@ pub struct Gvisor {
 
 impl Gvisor {
     pub fn open(runsc: &Path) -> Result<Self> {
-        Ok(Self { engine: engine(runsc)?, runsc: runsc.into() })
+        let engine = engine(runsc)?;
+        // Given a bare name and an environment of its own, `Command` would fork this whole process.
+        Ok(Self { engine, runsc: which::which(runsc).map_err(io::Error::other)? })
     }
 
     fn runsc(&self, instance: &Instance) -> Command {

@@ -119,10 +119,12 @@ fn disable_ipv6(interface: &str) -> io::Result<()> {
 }
 
 fn run(program: &str, read_from: &str, script: &str) -> io::Result<()> {
-    let mut command = Command::new(program);
+    let cannot = |error| io::Error::other(format!("cannot run {program}: {error}"));
+    // Given a bare name and an environment of its own, `Command` would fork this whole process.
+    let mut command =
+        Command::new(which::which(program).map_err(io::Error::other).map_err(cannot)?);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.args([read_from, "-"]).stdin(Stdio::piped()).stdout(Stdio::null());
-    let cannot = |error| io::Error::other(format!("cannot run {program}: {error}"));
     let mut child = command.stderr(Stdio::piped()).spawn().map_err(cannot)?;
     let written = writeln!(child.stdin.take().expect("it is piped"), "{script}");
     let output = child.wait_with_output()?;
