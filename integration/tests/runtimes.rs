@@ -1,6 +1,6 @@
 //! Choosing a runtime, on meshes whose hosts have only the one that the suite runs under.
 
-use berth_api::{common::v1::Runtime, policy::v1 as policy};
+use berth_api::{common::v1::Runtime, policy::v1 as policy, scheduler::v1::sandbox::State};
 use berth_client::{Reason, Sandbox};
 
 use crate::{
@@ -53,6 +53,10 @@ async fn a_tenant_that_is_restricted_starts_nothing_under_another_runtime() {
         &only,
     );
     tenant.sh("box", "echo runs on > file").await;
+    tenant.pause_sandbox("box").await.unwrap();
+    refused(tenant.try_sh("box", "true").await, Reason::NotAllowed, &only);
+    refused(tenant.resume_sandbox("box").await, Reason::NotAllowed, &only);
+    assert_eq!(tenant.state_of("box").await, State::Paused);
     tenant.stop_sandbox("box").await.unwrap();
     refused(tenant.start_sandbox("box").await, Reason::NotAllowed, &only);
 
