@@ -1,13 +1,14 @@
 //! Spares: instances that a host makes before anybody asks for one.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs, time::Duration};
 
 use berth_api::{limits::MIB, scheduler::v1::sandbox::State};
-use berth_client::{Resources, Sandbox};
+use berth_client::{Reason, Resources, Sandbox};
 
 use crate::{
     harness::{
-        Instance, Leaks, Mesh, Shell, Tenant, all, eventually, in_microvms, labels, seconds,
+        Instance, Leaks, Mesh, Shell, Tenant, all, eventually, in_microvms, labels, refused,
+        seconds,
     },
     memory::keep,
     quotas::{fill, fill_scratch},
@@ -171,6 +172,21 @@ async fn spares_that_die_or_lose_their_host_agent_fail_no_start_and_leak_nothing
     }
     leaks.await_none(&tenant).await;
     refilled(&mesh, 1).await;
+}
+
+#[tokio::test]
+async fn a_spare_that_was_taken_for_a_start_that_is_refused_is_replaced() {
+    let tenant = Tenant::on(&Mesh::warm(1)).await.retrying_for(Duration::ZERO);
+    warm_sandbox(&tenant, "box", Sandbox::default()).await;
+    tenant.stop_sandbox("box").await.unwrap();
+    let [before, _] = refilled(&tenant.mesh, 1).await;
+
+    // The host looks for the volume only once it has taken a spare.
+    let volume = tenant.pool().join("volumes").join(tenant.get_volume("box").await.unwrap().uid);
+    fs::rename(&volume, volume.with_extension("hidden")).unwrap();
+    refused(tenant.start_sandbox("box").await, Reason::FilesMissing, "box");
+    let [after, _] = refilled(&tenant.mesh, 1).await;
+    assert_ne!(after, before);
 }
 
 #[tokio::test]
