@@ -7,8 +7,8 @@ use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use berth_client::command;
 use uuid::Uuid;
 
-use super::{API, mentions, sealed::sealed, site::Site};
-use crate::harness::{Shell, eventually, names};
+use super::{API, mentions, sealed::sealed_alone, site::Site};
+use crate::harness::{NO_TIMER, Shell, eventually, names, objects_in};
 
 fn unique(kind: &str) -> String {
     format!("{kind}-{}", Uuid::new_v4().simple())
@@ -40,7 +40,9 @@ fn output(command: &mut Command) -> Vec<u8> {
 
 #[test]
 fn a_secret_that_was_used_is_nowhere_to_be_found() {
-    sealed(async |site| {
+    let store = tempfile::tempdir().unwrap();
+    let settings = [NO_TIMER, ("BERTH_OBJECT_STORE", store.path().to_str().unwrap())];
+    sealed_alone(&settings, async |site| {
         let (secret, decoy) = (unique("secret"), unique("decoy"));
         let found = tempfile::tempdir().unwrap();
         let commands = found.path().join("commands to redis");
@@ -75,6 +77,7 @@ fn a_secret_that_was_used_is_nowhere_to_be_found() {
         mentions(&shell.value().await, &["<Bearer ****"]);
         site.audited("box", |event| event.target == "git.test").await;
         site.save_memory("box", "saved").await.unwrap();
+        site.await_durable("saved").await;
 
         let keep = |name: &str, content: &[u8]| {
             fs::write(found.path().join(name), content).unwrap();
@@ -106,6 +109,7 @@ fn a_secret_that_was_used_is_nowhere_to_be_found() {
             (keep("redis", &stored), "host-1"),
             (commands, "host-1"),
             (keep("database", &database), &sandbox.uid),
+            (keep("bucket", &bucket(store.path())), "/packs/"),
             (keep("command lines", &command_lines()), site.mesh.dev.directory.to_str().unwrap()),
         ];
         for (place, rightful) in places {
@@ -120,6 +124,17 @@ fn redis(site: &Site, arguments: &[&str]) -> Command {
     let url = site.mesh.dev.manifest.redis_url().replace("//:", "//default:");
     redis.args(["--no-auth-warning", "-u", &url]).args(arguments);
     redis
+}
+
+/// The name and the bytes of each object. Only the names should be readable.
+fn bucket(store: &Path) -> Vec<u8> {
+    let mut all = Vec::new();
+    for path in objects_in(store.into()).into_keys() {
+        all.extend_from_slice(path.to_str().unwrap().as_bytes());
+        // It may have been deleted meanwhile.
+        all.extend(fs::read(path).unwrap_or_default());
+    }
+    all
 }
 
 fn command_lines() -> Vec<u8> {
