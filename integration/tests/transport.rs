@@ -325,6 +325,14 @@ async fn a_gateway_with_a_certificate_speaks_only_tls_and_reloads_it() {
     for wrong in [format!("http://{address}"), format!("https://{address}")] {
         client(wrong, &first).get_tenant("").await.unwrap_err();
     }
+    for (file, works) in [("first.pem", true), ("key.pem", false)] {
+        let mut berth = tenant.berth();
+        berth.env("BERTH_ENDPOINT", secure()).env("BERTH_CA_FILE", public.path().join(file));
+        let output = berth.args(["tenant", "get"]).output().await.unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.success(), works, "{file}: {said}");
+        assert!(works || said.contains("holds no certificate"), "{said}");
+    }
     tenant.sandbox("box").await;
     serve_hello(&tenant, "127.0.0.1", 80).await;
     let visitor = Visitor::of(&tenant, 80).await;
