@@ -13,3 +13,21 @@ fn every_promise_in_the_contract_names_a_test_that_exists() {
         assert!(listed.contains(&format!("::{test}: test")), "there is no test {test}");
     }
 }
+
+/// They are other crates' tests, which this program cannot list.
+#[test]
+fn every_promise_about_security_names_a_test_in_its_crate() {
+    let (_, table) = include_str!("../../docs/security.md").split_once("| Test | In |\n").unwrap();
+    for row in table.lines().skip(1).take_while(|line| line.starts_with('|')) {
+        let (_, cells) = row.split_once(" | ").unwrap();
+        let quoted: Vec<_> = cells.split('`').skip(1).step_by(2).collect();
+        let (directory, tests) = quoted.split_last().unwrap();
+        assert!(!tests.is_empty(), "{row}");
+        for test in tests {
+            let mut grep = Command::new("grep");
+            grep.args(["-rqF", "--include=*.rs"]).arg(format!("fn {test}(")).arg(directory);
+            let found = grep.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).status();
+            assert!(found.unwrap().success(), "there is no test {test} in {directory}");
+        }
+    }
+}
