@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use berth_api::{Fault, Reason, process::v1::ExecRequest, scheduler::v1::sandbox::State};
-use berth_client::{Client, Key, Quota, command};
+use berth_api::{
+    Fault, Reason, policy::v1::CreatePreviewRequest, process::v1::ExecRequest,
+    scheduler::v1::sandbox::State,
+};
+use berth_client::{Client, Key, Preview, Quota, command};
 use berth_service::access::{Access, Method};
 use futures::TryStreamExt;
 use prost::Message;
@@ -12,7 +15,7 @@ use tonic::{Request, client::Grpc, transport::Channel};
 use tonic_prost::ProstCodec;
 
 use crate::{
-    harness::{Tenant, all, eventually, in_time, refused},
+    harness::{Tenant, all, eventually, in_time, refused, seconds},
     previews::{Visitor, serve},
 };
 
@@ -164,6 +167,31 @@ async fn a_key_that_expires_or_is_revoked_loses_the_calls_that_it_has_open() {
         assert!(cut.to_string().contains("during the call"), "{cut}");
     }
     assert_eq!(kept.write_u8(9).await.and(kept.read_u8().await).unwrap(), 9);
+}
+
+#[tokio::test]
+async fn a_preview_never_outlasts_the_key_that_made_it() {
+    let tenant = Tenant::new().await;
+    tenant.sandbox("box").await;
+    let brief = client(&tenant, "brief", lasting(600)).await;
+    let end = tenant.get_key("brief").await.unwrap().expire_time.unwrap();
+    let preview =
+        |ttl| Preview { sandbox: "box".into(), port: 80, ttl: seconds(ttl), ..Default::default() };
+    let end_of = async |ttl: i64| {
+        brief.create_preview("", preview(ttl)).await.unwrap().preview.unwrap().expire_time.unwrap()
+    };
+    assert_eq!(end_of(3600).await, end);
+    assert!(end_of(60).await.seconds < end.seconds);
+
+    // A repeat would give it an address of the longer one.
+    let request = CreatePreviewRequest {
+        preview: Some(preview(3600)),
+        request_id: "repeated".into(),
+        ..Default::default()
+    };
+    tenant.raw().previews().create_preview(request.clone()).await.unwrap();
+    let repeated = brief.raw().previews().create_preview(request).await;
+    refused(repeated.map_err(Fault::from), Reason::NotAllowed, "");
 }
 
 #[tokio::test]

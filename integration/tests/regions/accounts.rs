@@ -94,7 +94,7 @@ async fn a_region_that_has_not_heard_that_it_is_left_out_neither_returns_nor_del
 #[tokio::test]
 #[ignore = "slow"]
 async fn among_three_regions_a_later_change_of_labels_undoes_no_change_of_residency() {
-    let ([eu, us, ap], [_to_eu, to_us, _to_ap]) = connect(["eu", "us", "ap"]);
+    let ([eu, us, ap], [_to_eu, to_us, _to_ap]) = connect(["eu", "us", "ap"], &[]);
     let tenant = Tenant::on(&eu).await;
     let (in_us, in_ap) = (tenant.at(&us), tenant.at(&ap));
     let allow = async |names: &[&str]| {

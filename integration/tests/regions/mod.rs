@@ -11,7 +11,7 @@ use berth_api::policy::v1 as policy;
 use berth_client::{Client, ReplicationRule, Residency};
 use berth_dev::Link;
 
-use crate::harness::{Mesh, NO_TIMER, Tenant, eventually, eventually_empty};
+use crate::harness::{Mesh, NO_TIMER, Setting, Tenant, eventually, eventually_empty};
 
 const NAMES: [&str; 2] = ["eu", "us"];
 const TOKEN: &str = "the-token-that-both-regions-have";
@@ -26,7 +26,11 @@ struct Regions {
 
 impl Regions {
     fn start() -> Self {
-        let ([eu, us], [to_eu, to_us]) = connect(NAMES);
+        Self::with(&[])
+    }
+
+    fn with(settings: &[Setting]) -> Self {
+        let ([eu, us], [to_eu, to_us]) = connect(NAMES, settings);
         Self { eu, us, to_eu, to_us }
     }
 
@@ -57,13 +61,13 @@ impl Regions {
 }
 
 /// A mesh of each name, and the link by which the others reach it.
-fn connect<const N: usize>(names: [&str; N]) -> ([Arc<Mesh>; N], [Link; N]) {
+fn connect<const N: usize>(names: [&str; N], settings: &[Setting]) -> ([Arc<Mesh>; N], [Link; N]) {
     let links = names.map(|_| Link::new(ROUND_TRIP).unwrap());
     let peers = names.iter().zip(&links).map(|(name, link)| format!("{name}={}", link.url));
     let peers = &*Vec::from_iter(peers).join(",");
     let start = |name| {
         let own = [("BERTH_REGION", name), ("BERTH_PEERS", peers), ("BERTH_REGION_TOKEN", TOKEN)];
-        Mesh::private(|dev| _ = dev.envs(own).envs([NO_TIMER]))
+        Mesh::private(|dev| _ = dev.envs(own).envs([NO_TIMER]).envs(settings.iter().copied()))
     };
     let meshes = thread::scope(|scope| {
         names.map(|name| scope.spawn(move || start(name))).map(|it| it.join().unwrap())

@@ -1,4 +1,8 @@
-use std::{cell::Cell, time::SystemTime};
+use std::{
+    cell::Cell,
+    fs,
+    time::{Duration, SystemTime},
+};
 
 use berth_api::{Reason, name::id_of, scheduler::v1::sandbox::State, volume::v1::event::Kind};
 use berth_client::Sandbox;
@@ -100,6 +104,33 @@ async fn every_merge_that_succeeds_during_a_handover_is_in_the_new_home() {
         assert_eq!(fault.reason, Reason::WrongRegion, "{fault:?}");
         assert_eq!(us.exported(&format!("volumes/{work}")).await.len(), merged.get());
     }
+}
+
+#[tokio::test]
+#[ignore = "slow: it has two meshes of its own"]
+async fn a_handover_that_is_cut_off_leaves_the_volume_closed_in_both_until_force_takes_it_back() {
+    let failpoints = tempfile::tempdir().unwrap();
+    let regions = Regions::with(&[("BERTH_FAILPOINTS", failpoints.path().to_str().unwrap())]);
+    let (eu, us) = regions.tenant(Vec::new()).await;
+    eu.sandbox("work").await;
+    eu.sh("work", "echo kept > file").await;
+    eu.delete_sandbox("work", false).await.unwrap();
+    regions.settle().await;
+
+    fs::write(failpoints.path().join("volume.handover.begun"), "fail").unwrap();
+    let once = us.with_retry_for(Duration::ZERO);
+    refused(once.promote_volume("work", false).await, Reason::RegionUnreachable, "failpoint");
+    for (tenant, cause) in [(&eu, "is being handed over to"), (&us, "has its home in")] {
+        let writer = Sandbox { volume: "work".into(), ..<_>::default() };
+        refused(tenant.try_sandbox("early", writer).await, Reason::WrongRegion, cause);
+    }
+    refused(eu.promote_volume("work", false).await, Reason::WrongRegion, "with force");
+
+    eu.promote_volume("work", true).await.unwrap();
+    attach(&eu, "again", "work").await;
+    assert_eq!(eu.sh("again", "cat file").await, "kept");
+    regions.settle().await;
+    refused(us.get_volume("work").await, Reason::WrongRegion, &regions.to_eu.url);
 }
 
 #[tokio::test]
