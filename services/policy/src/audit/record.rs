@@ -52,17 +52,22 @@ impl Policy {
         let parts: Vec<_> = parts.buffered(CONFIRMED_AT_ONCE).try_collect().await?;
         let refused = parts.iter().filter(|part| part.is_none()).count();
 
+        let mut denials = Vec::new();
         let mut transaction = self.database.pool.begin().await?;
         if audit::note_batch(&mut transaction, host, batch).await? {
             for (log, events) in parts.into_iter().flatten() {
                 for denied in events.iter().filter(|event| event.verdict() == Verdict::Denied) {
-                    self.denials.add("kind", denied.kind().as_str_name(), denied.count.max(1));
+                    denials.push((denied.kind(), denied.count.max(1)));
                 }
                 let events = events.into_iter().filter(|event| event.kind() != Kind::Change);
                 audit::append(&mut transaction, &log, events.map(bounded).collect()).await?;
             }
         }
         transaction.commit().await?;
+        // Only now, since a batch that was not stored is sent again.
+        for (kind, count) in denials {
+            self.denials.add("kind", kind.as_str_name(), count);
+        }
         if refused > 0 {
             let problem =
                 format!("host \"{host}\" has not lately run {refused} of these sandboxes");
