@@ -1,9 +1,9 @@
 //! API keys. Only a token's hash is stored, so a repeated create cannot give the first token again:
 //! it adds another to the same key, and revoking the key ends both.
 
-use berth_api::{Fault, Reason, limits::Labels, name::Kind};
+use berth_api::{Fault, Reason, limits::Labels, name::Kind, policy::v1 as api};
 use berth_service::{Tenant, uid::KeyUid};
-use berth_store::Result;
+use berth_store::{Result, timestamp};
 use secrecy::SecretString;
 use time::OffsetDateTime;
 
@@ -103,6 +103,21 @@ impl Policy {
         let token = token::generate();
         let added = keys::add_token(&self.database.pool, key, token::hash(&token)).await?;
         Ok(added.then_some(token).ok_or(Refusal::TooManyRepeats(Kind::Key, token::REPEATS))?)
+    }
+}
+
+impl Key {
+    pub fn describe(self, tenant: &Tenant) -> api::Key {
+        let sandbox = self.limits.sandbox_id.map(|id| tenant.name(Kind::Sandbox, &id));
+        api::Key {
+            name: tenant.name(Kind::Key, &self.id),
+            uid: self.uid.into(),
+            labels: self.labels.0,
+            create_time: timestamp(self.create_time),
+            read_only: self.limits.read_only,
+            expire_time: self.limits.expire_time.and_then(timestamp),
+            sandbox: sandbox.unwrap_or_default(),
+        }
     }
 }
 

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use berth_api::{
     Fault, Reason,
-    common::v1::{Quota, Residency},
+    common::v1::{Quota, Residency, Runtime},
     limits::{self, GIB, Labels, MIB, TIB},
     mesh::v1::{DestroyTenantRequest, ForgetTenantRequest, LimitTenantRequest},
     name::Kind,
+    policy::v1 as api,
 };
 use berth_service::{
     Caller, Tenant,
     uid::{KeyUid, TenantUid},
 };
-use berth_store::{Lock, Request, Result, Update};
+use berth_store::{Lock, Request, Result, Update, etag, timestamp};
 use secrecy::SecretString;
 use sqlx::PgConnection;
 
@@ -47,6 +48,37 @@ fn check_quota(quota: &Quota) -> Result<(), Fault> {
     match i64::try_from(quota.memory_bytes) {
         Ok(_) => Ok(()),
         Err(_) => Err(Fault::invalid("quota.memory_bytes", "is too large; zero means no limit")),
+    }
+}
+
+/// All of them, set or not.
+impl TryFrom<api::Tenant> for Settings {
+    type Error = Fault;
+
+    fn try_from(tenant: api::Tenant) -> Result<Self, Fault> {
+        Ok(Self {
+            labels: Some(tenant.labels),
+            storage_limit_bytes: Some(tenant.storage_limit_bytes),
+            quota: Some(tenant.quota.unwrap_or_default()),
+            runtime: Some(Runtime::asked(tenant.runtime)?),
+            residency: Some(tenant.residency.unwrap_or_default()),
+        })
+    }
+}
+
+impl From<TenantRow> for api::Tenant {
+    fn from(tenant: TenantRow) -> Self {
+        Self {
+            name: format!("tenants/{}", tenant.id),
+            uid: tenant.uid.into(),
+            labels: tenant.labels.0,
+            create_time: timestamp(tenant.create_time),
+            etag: etag(tenant.update_time),
+            storage_limit_bytes: tenant.storage_limit_bytes,
+            runtime: tenant.runtime,
+            quota: Some(tenant.quota.0).filter(|quota| *quota != Default::default()),
+            residency: Some(tenant.residency.0).filter(|it| *it != Default::default()),
+        }
     }
 }
 

@@ -2,15 +2,15 @@ use berth_api::{
     name::Kind,
     policy::v1::{self as api, key_service_server::KeyService},
 };
-use berth_service::{Call, Caller, Reply, Tenant, reply};
-use berth_store::{Page, Request, time_in, timestamp};
+use berth_service::{Call, Caller, Reply, reply};
+use berth_store::{Page, Request, time_in};
 use secrecy::ExposeSecret;
 
 use super::sandbox_in;
 use crate::{
     Policy,
     change::Change,
-    store::keys::{self, Key, Limits},
+    store::keys::{self, Limits},
 };
 
 #[tonic::async_trait]
@@ -30,12 +30,12 @@ impl KeyService for Policy {
         let change = Change::new(&caller, tenant, request);
         let (key, token) = self.create_key(&change, &call.key_id, &new.labels, limits).await?;
         let token = token.expose_secret().to_owned();
-        reply(api::CreateKeyResponse { key: Some(convert(&change.tenant, key)), token })
+        reply(api::CreateKeyResponse { key: Some(key.describe(&change.tenant)), token })
     }
 
     async fn get_key(&self, call: Call<api::GetKeyRequest>) -> Reply<api::Key> {
         let (tenant, id) = self.named(&Caller::of(&call)?, &call.get_ref().name, Kind::Key).await?;
-        reply(convert(&tenant, keys::find(&self.database.pool, tenant.uid, id).await?))
+        reply(keys::find(&self.database.pool, tenant.uid, id).await?.describe(&tenant))
     }
 
     async fn list_keys(&self, call: Call<api::ListKeysRequest>) -> Reply<api::ListKeysResponse> {
@@ -43,7 +43,7 @@ impl KeyService for Policy {
         let tenant = self.tenant_for(&caller, "parent", &call.parent).await?;
         let page = Page::new(call.page_size, &call.page_token, call.labels)?;
         let rows = keys::list(&self.database.pool, tenant.uid, &page).await?;
-        let (keys, next_page_token) = page.finish(rows, |row| row.uid, |row| convert(&tenant, row));
+        let (keys, next_page_token) = page.finish(rows, |row| row.uid, |row| row.describe(&tenant));
         reply(api::ListKeysResponse { keys, next_page_token })
     }
 
@@ -52,18 +52,5 @@ impl KeyService for Policy {
         let (tenant, id) = self.named(&caller, &call.name, Kind::Key).await?;
         let request = Request::new(tenant.uid, &call.request_id, "DeleteKey", &call)?;
         reply(self.revoke_key(&Change::new(&caller, tenant, request), id).await?)
-    }
-}
-
-pub fn convert(tenant: &Tenant, key: Key) -> api::Key {
-    let sandbox = key.limits.sandbox_id.map(|id| tenant.name(Kind::Sandbox, &id));
-    api::Key {
-        name: tenant.name(Kind::Key, &key.id),
-        uid: key.uid.into(),
-        labels: key.labels.0,
-        create_time: timestamp(key.create_time),
-        read_only: key.limits.read_only,
-        expire_time: key.limits.expire_time.and_then(timestamp),
-        sandbox: sandbox.unwrap_or_default(),
     }
 }

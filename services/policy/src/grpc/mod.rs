@@ -1,13 +1,13 @@
 mod audit;
 mod effects;
 mod joins;
-pub mod keys;
+mod keys;
 mod mesh;
 mod policies;
 mod previews;
 mod regions;
 mod secrets;
-pub mod tenants;
+mod tenants;
 mod workflows;
 
 use berth_api::{

@@ -1,18 +1,17 @@
 use berth_api::{
-    Fault,
     common::v1::Runtime,
     limits,
     name::{Kind, Name, check_id},
     policy::v1::{self as api, tenant_service_server::TenantService},
 };
 use berth_service::{Call, Caller, Reply, reply};
-use berth_store::{Page, Request, Update, etag, timestamp};
+use berth_store::{Page, Request, Update};
 use secrecy::ExposeSecret;
 use uuid::Uuid;
 
 use crate::{
     Policy,
-    store::tenants::{self, Settings, TenantRow},
+    store::tenants::{self, Settings},
 };
 
 /// The scope of the admin's request ids.
@@ -29,14 +28,15 @@ impl TenantService for Policy {
         let new = call.tenant.unwrap_or_default();
         check_id("tenant_id", &call.tenant_id)?;
         limits::check_labels(&new.labels)?;
-        let (tenant, token) = self.create_tenant(&call.tenant_id, settings(new)?, &request).await?;
+        let (tenant, token) =
+            self.create_tenant(&call.tenant_id, new.try_into()?, &request).await?;
         let token = token.expose_secret().to_owned();
-        reply(api::CreateTenantResponse { tenant: Some(convert(tenant)), token })
+        reply(api::CreateTenantResponse { tenant: Some(tenant.into()), token })
     }
 
     async fn get_tenant(&self, call: Call<api::GetTenantRequest>) -> Reply<api::Tenant> {
         let tenant = self.tenant_for(&Caller::of(&call)?, "name", &call.get_ref().name).await?;
-        reply(convert(tenants::find(&self.database.pool, &tenant.id).await?))
+        reply(tenants::find(&self.database.pool, &tenant.id).await?.into())
     }
 
     async fn list_tenants(
@@ -46,7 +46,7 @@ impl TenantService for Policy {
         let call = call.into_inner();
         let page = Page::new(call.page_size, &call.page_token, call.labels)?;
         let rows = tenants::list(&self.database.pool, &page).await?;
-        let (tenants, next_page_token) = page.finish(rows, |row| row.uid, convert);
+        let (tenants, next_page_token) = page.finish(rows, |row| row.uid, api::Tenant::from);
         reply(api::ListTenantsResponse { tenants, next_page_token })
     }
 
@@ -64,7 +64,7 @@ impl TenantService for Policy {
             runtime: update.field("runtime", new.runtime).map(Runtime::asked).transpose()?,
             residency: update.field("residency", new.residency).map(Option::unwrap_or_default),
         };
-        reply(convert(self.update_tenant(id, &update, settings, &request).await?))
+        reply(self.update_tenant(id, &update, settings, &request).await?.into())
     }
 
     async fn delete_tenant(&self, call: Call<api::DeleteTenantRequest>) -> Reply<()> {
@@ -72,30 +72,5 @@ impl TenantService for Policy {
         let request = Request::new(ADMIN, &call.request_id, "DeleteTenant", &call)?;
         let id = Name::parse("name", &call.name, &[Kind::Tenant])?.id;
         reply(self.delete_tenant(id, call.force, &request).await?)
-    }
-}
-
-/// All of them, set or not.
-pub fn settings(tenant: api::Tenant) -> Result<Settings, Fault> {
-    Ok(Settings {
-        labels: Some(tenant.labels),
-        storage_limit_bytes: Some(tenant.storage_limit_bytes),
-        quota: Some(tenant.quota.unwrap_or_default()),
-        runtime: Some(Runtime::asked(tenant.runtime)?),
-        residency: Some(tenant.residency.unwrap_or_default()),
-    })
-}
-
-pub fn convert(tenant: TenantRow) -> api::Tenant {
-    api::Tenant {
-        name: format!("tenants/{}", tenant.id),
-        uid: tenant.uid.into(),
-        labels: tenant.labels.0,
-        create_time: timestamp(tenant.create_time),
-        etag: etag(tenant.update_time),
-        storage_limit_bytes: tenant.storage_limit_bytes,
-        runtime: tenant.runtime,
-        quota: Some(tenant.quota.0).filter(|quota| *quota != Default::default()),
-        residency: Some(tenant.residency.0).filter(|it| *it != Default::default()),
     }
 }

@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 use super::{EFFECT, KEY, POLICY, SECRET, if_found};
 use crate::{
-    Policy, grpc,
+    Policy,
     store::{
         effects, keys, policies, secrets,
         stamps::{self, Subject, TENANT},
@@ -46,7 +46,7 @@ impl Policy {
             None => None,
             Some(tenant) if subject.kind == TENANT => {
                 let residency_stamp = tenant.residency_stamp;
-                let settings = Some(grpc::tenants::convert(tenant));
+                let settings = Some(tenant.into());
                 Some(Item::Tenant(SharedTenant { settings, files_key, residency_stamp }))
             }
             Some(tenant) => self.item(&tenant.identity(), subject).await?,
@@ -73,7 +73,7 @@ impl Policy {
                     Some(Item::Key(SharedKey {
                         sandbox_uid: or_empty(key.limits.sandbox_uid),
                         token_hashes: hashes.into_iter().map(Into::into).collect(),
-                        key: Some(api::Key { sandbox, ..grpc::keys::convert(tenant, key) }),
+                        key: Some(api::Key { sandbox, ..key.describe(tenant) }),
                     }))
                 }
             },

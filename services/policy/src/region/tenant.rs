@@ -15,7 +15,6 @@ use berth_store::Result;
 use crate::{
     Policy,
     error::Refusal,
-    grpc,
     store::{
         stamps::{self, FOR_GOOD, Subject},
         tenants::{self, Settings, TenantRow},
@@ -68,7 +67,7 @@ impl Policy {
         let (pool, subject) = (&self.database.pool, Subject::tenant(uid));
         let (own, settings) = (stamps::get(pool, subject).await?, settings.unwrap_or_default());
         let id = id_of(&settings.name).to_owned();
-        let theirs = grpc::tenants::settings(settings)?;
+        let theirs = Settings::try_from(settings)?;
         let stays = theirs.residency.iter().any(|it| lists(it, &self.outbox.regions.own));
         if own >= Some(FOR_GOOD) {
             return if stays { Err(Refusal::DeletedHere.into()) } else { Ok(()) };

@@ -1,3 +1,5 @@
+//! All the SQL.
+
 pub mod audit;
 pub mod effects;
 pub mod joins;
