@@ -13,6 +13,8 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 const ROOT: &str = "/sys/fs/cgroup";
 /// Of version 1. Version 2 freezes without one.
 const CONTROLLERS: [&str; 4] = ["cpu", "memory", "pids", "freezer"];
+/// Counts CPU time under version 1. It may be mounted with `cpu`, apart from it, or not at all.
+const ACCOUNT: &str = "cpuacct";
 const PATIENCE: Duration = Duration::from_secs(30);
 const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
 
@@ -70,7 +72,7 @@ impl Cgroup {
         let controllers = &CONTROLLERS[..if self.unified { 1 } else { CONTROLLERS.len() }];
         let open =
             |controller| File::options().write(true).open(self.file(controller, "cgroup.procs"));
-        controllers.iter().copied().map(open).collect()
+        controllers.iter().copied().chain(self.account()).map(open).collect()
     }
 
     /// Makes it if need be, and sets its limits.
@@ -94,7 +96,11 @@ impl Cgroup {
                 fs::write(self.file(controller, file), value.to_string())?;
             }
         }
-        Ok(())
+        self.account().map_or(Ok(()), |account| fs::create_dir_all(self.file(account, "")))
+    }
+
+    fn account(&self) -> Option<&'static str> {
+        (!self.unified && Path::new(ROOT).join(ACCOUNT).join("tasks").exists()).then_some(ACCOUNT)
     }
 
     pub fn freeze(&self) -> io::Result<Frozen> {
@@ -130,7 +136,7 @@ impl Cgroup {
     pub fn cpu_time(&self) -> Duration {
         match self.unified {
             true => Duration::from_micros(self.figure("cpu", "cpu.stat", "usage_usec ")),
-            false => Duration::from_nanos(self.figure("cpuacct", "cpuacct.usage", "")),
+            false => Duration::from_nanos(self.figure(ACCOUNT, "cpuacct.usage", "")),
         }
     }
 
