@@ -105,9 +105,10 @@ reasons! {
     BadArchive = "BAD_ARCHIVE", InvalidArgument;
     /// An archive's entry points outside its root.
     UnsafeArchive = "UNSAFE_ARCHIVE", InvalidArgument;
-    /// The registry refused the credentials, or wants some.
+    /// The registry refused the credentials or wants some, has an address that may not be reached,
+    /// or points to one without HTTPS.
     RegistryDenied = "REGISTRY_DENIED", FailedPrecondition;
-    /// The registry cannot be reached, may not be reached, or answered wrongly.
+    /// The registry cannot be reached, or answered wrongly.
     RegistryFailed = "REGISTRY_FAILED", FailedPrecondition;
     /// The program does not exist.
     ProgramNotFound = "PROGRAM_NOT_FOUND", NotFound;

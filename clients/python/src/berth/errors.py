@@ -254,13 +254,15 @@ class UnsafeArchive(BerthError):
 
 
 class RegistryDenied(BerthError):
-    """The registry refused the credentials, or wants some."""
+    """The registry refused the credentials or wants some, has an address that may not be reached,
+    or points to one without HTTPS.
+    """
 
     reason = "REGISTRY_DENIED"
 
 
 class RegistryFailed(BerthError):
-    """The registry cannot be reached, may not be reached, or answered wrongly."""
+    """The registry cannot be reached, or answered wrongly."""
 
     reason = "REGISTRY_FAILED"
 
