@@ -69,7 +69,8 @@ impl Client {
         };
         let made = call!(self, keys.create_key, request).await?;
         if let Some(full) = made.key.as_ref().filter(|made| limited && !is_limited(made)) {
-            self.delete_key(&full.name).await?;
+            // A fixed request id belongs to the create, and would be refused here.
+            self.without_request_id().delete_key(&full.name).await?;
             return Err(Reason::NotConfigured.because("this mesh's release has no limited keys"));
         }
         Ok(made)

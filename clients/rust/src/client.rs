@@ -127,6 +127,10 @@ impl Client {
         Self { fixed_request_id: Some(request_id.into()), ..self.clone() }
     }
 
+    pub(crate) fn without_request_id(&self) -> Self {
+        Self { fixed_request_id: None, ..self.clone() }
+    }
+
     /// Makes its calls part of the trace that a W3C `traceparent` names. Services ignore a wrong one.
     #[must_use]
     pub fn with_trace(&self, traceparent: &str) -> Self {
