@@ -33,7 +33,10 @@ class AsyncConnection:
         async def attempt() -> AsyncConnection:
             connection = cls(link)
             await connection._duplex.write(request)
-            await connection._reader.read()
+            # The first reply is empty, and only says that it is connected.
+            if await connection._reader.read() is None:
+                await connection.aclose()
+                raise Unavailable("the call ended before the port answered")
             return connection
 
         return await link.retry(attempt)

@@ -34,7 +34,10 @@ class Connection:
         def attempt() -> Connection:
             connection = cls(link)
             connection._duplex.write(request)
-            connection._reader.read()
+            # The first reply is empty, and only says that it is connected.
+            if connection._reader.read() is None:
+                connection.close()
+                raise Unavailable("the call ended before the port answered")
             return connection
 
         return link.retry(attempt)
