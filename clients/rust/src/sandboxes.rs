@@ -1,5 +1,7 @@
 //! Sandboxes.
 
+use std::slice;
+
 use berth_api::{Reason, name::Kind, scheduler::v1::*};
 
 use crate::{
@@ -18,19 +20,25 @@ pub enum Memory {
     LeftOut,
 }
 
-/// A mesh of an earlier release ignores the field.
-fn check_bound(made: &Sandbox, policy: &str) -> Result<()> {
-    if made.policy.is_empty() && !policy.is_empty() {
-        let problem = format!("{} runs with no policy: this mesh's release has none", made.name);
-        return Err(Reason::NotConfigured.because(problem));
-    }
-    Ok(())
+/// What a create or fork may take back.
+#[derive(Clone, Copy)]
+enum Undo {
+    /// The request id is the caller's, so this may be a repeat. That gives the sandboxes as they
+    /// are now: perhaps long in use, and with their policy taken off.
+    Nothing,
+    Sandboxes {
+        with_volumes: bool,
+    },
 }
 
 impl Client {
     /// Makes a sandbox and starts it. Only its `image` is required.
     pub async fn create_sandbox(&self, id: &str, sandbox: Sandbox) -> Result<Sandbox> {
         let policy = sandbox.policy.clone();
+        let undo = match self.fixed_request_id {
+            Some(_) => Undo::Nothing,
+            None => Undo::Sandboxes { with_volumes: sandbox.volume.is_empty() },
+        };
         let request = CreateSandboxRequest {
             parent: String::new(),
             sandbox_id: id.into(),
@@ -38,7 +46,27 @@ impl Client {
             request_id: self.request_id(),
         };
         let made = call!(self, sandboxes.create_sandbox, request).await?;
-        check_bound(&made, &policy).map(|()| made)
+        self.check_bound(slice::from_ref(&made), &policy, undo).await.map(|()| made)
+    }
+
+    /// A mesh of an earlier release ignores the field.
+    async fn check_bound(&self, made: &[Sandbox], policy: &str, undo: Undo) -> Result<()> {
+        let Some(unbound) = made.iter().find(|it| it.policy.is_empty() && !policy.is_empty())
+        else {
+            return Ok(());
+        };
+        let Undo::Sandboxes { with_volumes } = undo else {
+            let cause = "this mesh's release has none, or it has been taken off";
+            let problem = format!("{} has no policy: {cause}", unbound.name);
+            return Err(Reason::NotConfigured.because(problem));
+        };
+        for sandbox in made {
+            match self.delete_sandbox(&sandbox.name, with_volumes).await {
+                Err(fault) if fault.reason != Reason::NotFound => return Err(fault),
+                _ => {}
+            }
+        }
+        Err(Reason::NotConfigured.because("this mesh's release has no policies"))
     }
 
     pub async fn get_sandbox(&self, name: &str) -> Result<Sandbox> {
@@ -155,10 +183,14 @@ impl Client {
     /// Forks with every choice that the API has. An empty `request_id` is filled in.
     pub async fn fork(&self, mut request: ForkSandboxRequest) -> Result<ForkSandboxResponse> {
         request.source = self.resolve(&request.source, &[Kind::Sandbox, Kind::Snapshot]).await?;
+        let undo = match self.fixed_request_id.is_some() || !request.request_id.is_empty() {
+            true => Undo::Nothing,
+            false => Undo::Sandboxes { with_volumes: true },
+        };
         self.identify(&mut request.request_id);
         let policy = request.policy.clone();
         let forked = call!(self, sandboxes.fork_sandbox, request).await?;
-        forked.sandboxes.iter().try_for_each(|child| check_bound(child, &policy)).map(|()| forked)
+        self.check_bound(&forked.sandboxes, &policy, undo).await.map(|()| forked)
     }
 
     /// Puts a sandbox back as a snapshot has it. Its processes end, and it gets those of a snapshot

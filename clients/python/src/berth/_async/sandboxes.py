@@ -73,7 +73,7 @@ class AsyncSandboxes(AsyncCollection):
 
         method = self._rpc.sandboxes.CreateSandbox
         made = handle(await self._link.make(method, request, lambda it: handle(it)._discard()))
-        await _check_bound(AsyncForks([made]), sandbox.policy)
+        await _check_bound(AsyncForks([made]), sandbox.policy, may_be_repeat=bool(request_id))
         return made
 
     async def _fork(
@@ -103,7 +103,7 @@ class AsyncSandboxes(AsyncCollection):
 
         method = self._rpc.sandboxes.ForkSandbox
         forks = handles(await self._link.make(method, request, lambda it: handles(it)._discard()))
-        await _check_bound(forks, request.policy)
+        await _check_bound(forks, request.policy, may_be_repeat=bool(options.get("request_id")))
         return forks[0] if count is None else forks
 
     async def get(self, name: str) -> AsyncSandbox:
@@ -150,8 +150,14 @@ class AsyncSandboxes(AsyncCollection):
         return await resuming(self._link, method, request, take, greets=True)
 
 
-async def _check_bound(made: AsyncForks, policy: str) -> None:
+async def _check_bound(made: AsyncForks, policy: str, *, may_be_repeat: bool) -> None:
     """A mesh of an earlier release ignores the field."""
-    if policy and not all(sandbox.info.policy for sandbox in made):
-        await made._discard()
-        raise NotConfigured("this mesh's release has no policies")
+    unbound = [sandbox.info.name for sandbox in made if not sandbox.info.policy]
+    if not policy or not unbound:
+        return
+    if may_be_repeat:
+        # That gives them as they are now: perhaps long in use, and with their policy taken off.
+        cause = "this mesh's release has none, or it has been taken off"
+        raise NotConfigured(f"{unbound[0]} has no policy: {cause}")
+    await made._discard()
+    raise NotConfigured("this mesh's release has no policies")

@@ -74,7 +74,7 @@ class Sandboxes(Collection):
 
         method = self._rpc.sandboxes.CreateSandbox
         made = handle(self._link.make(method, request, lambda it: handle(it)._discard()))
-        _check_bound(Forks([made]), sandbox.policy)
+        _check_bound(Forks([made]), sandbox.policy, may_be_repeat=bool(request_id))
         return made
 
     def _fork(
@@ -104,7 +104,7 @@ class Sandboxes(Collection):
 
         method = self._rpc.sandboxes.ForkSandbox
         forks = handles(self._link.make(method, request, lambda it: handles(it)._discard()))
-        _check_bound(forks, request.policy)
+        _check_bound(forks, request.policy, may_be_repeat=bool(options.get("request_id")))
         return forks[0] if count is None else forks
 
     def get(self, name: str) -> Sandbox:
@@ -149,8 +149,14 @@ class Sandboxes(Collection):
         return resuming(self._link, method, request, take, greets=True)
 
 
-def _check_bound(made: Forks, policy: str) -> None:
+def _check_bound(made: Forks, policy: str, *, may_be_repeat: bool) -> None:
     """A mesh of an earlier release ignores the field."""
-    if policy and not all(sandbox.info.policy for sandbox in made):
-        made._discard()
-        raise NotConfigured("this mesh's release has no policies")
+    unbound = [sandbox.info.name for sandbox in made if not sandbox.info.policy]
+    if not policy or not unbound:
+        return
+    if may_be_repeat:
+        # That gives them as they are now: perhaps long in use, and with their policy taken off.
+        cause = "this mesh's release has none, or it has been taken off"
+        raise NotConfigured(f"{unbound[0]} has no policy: {cause}")
+    made._discard()
+    raise NotConfigured("this mesh's release has no policies")
