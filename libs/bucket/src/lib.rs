@@ -33,6 +33,10 @@ pub use self::{
 
 /// The most that S3 and GCS give at once.
 pub const PAGE: u32 = 1000;
+/// In one listing. A page of nothing but old versions is empty, so this lets 100 million go by.
+const MOST_EMPTY_PAGES: u32 = 100_000;
+/// An object's key, version and checksum together. On S3 and GCS a key has at most 1,024.
+const DESCRIPTION_BYTES: usize = 4096;
 
 /// One object, as it was when it was listed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,6 +69,35 @@ type Cursor = Vec<(&'static str, String)>;
 struct Page {
     objects: Vec<Object>,
     next: Option<Cursor>,
+}
+
+/// How far a listing has come. The store is a tenant's choice, and may answer anything.
+#[derive(Default)]
+struct Progress {
+    cursor: Cursor,
+    empty_pages: u32,
+}
+
+impl Progress {
+    /// Checks a page. Returns nothing if it is the last.
+    fn after(self, page: &Page) -> Result<Option<Self>> {
+        let bytes = |it: &Object| it.key.len() + it.version.len() + it.checksum.len();
+        if page.objects.iter().any(|object| bytes(object) > DESCRIPTION_BYTES) {
+            return Err(Error::Unsupported(format!(
+                "an object's key, version and checksum have over {DESCRIPTION_BYTES} bytes"
+            )));
+        }
+        let Some(cursor) = page.next.clone() else { return Ok(None) };
+        let empty_pages = self.empty_pages + u32::from(page.objects.is_empty());
+        if cursor == self.cursor {
+            return Err(Error::Unavailable("its listing goes round in a circle".into()));
+        } else if empty_pages > MOST_EMPTY_PAGES {
+            return Err(Error::Unsupported(format!(
+                "its listing has over {MOST_EMPTY_PAGES} pages with no current object"
+            )));
+        }
+        Ok(Some(Self { cursor, empty_pages }))
+    }
 }
 
 #[derive(Clone)]
@@ -138,21 +171,19 @@ impl Bucket {
     /// The objects under the prefix, in the order of their keys' bytes. With `versions`, it asks
     /// for those too, and does without if the store has none or does not let them be listed.
     pub fn list(&self, versions: bool) -> stream::BoxStream<'static, Result<Object>> {
-        let start = Some((self.clone(), versions, Cursor::new()));
+        let start = Some((self.clone(), versions, Progress::default()));
         let pages = stream::try_unfold(start, async |state| {
-            let Some((bucket, mut versions, cursor)) = state else { return Ok(None) };
-            let page = match bucket.page(versions, &cursor, PAGE).await {
+            let Some((bucket, mut versions, progress)) = state else { return Ok(None) };
+            let cursor = &progress.cursor;
+            let page = match bucket.page(versions, cursor, PAGE).await {
                 Err(Error::Denied(_) | Error::Unsupported(_)) if versions && cursor.is_empty() => {
                     versions = false;
-                    bucket.page(versions, &cursor, PAGE).await?
+                    bucket.page(versions, cursor, PAGE).await?
                 }
                 page => page?,
             };
-            if page.next.as_ref() == Some(&cursor) {
-                return Err(Error::Unavailable("its listing goes round in a circle".into()));
-            }
-            let next = page.next.map(|cursor| (bucket, versions, cursor));
-            Ok(Some((stream::iter(page.objects).map(Ok), next)))
+            let next = progress.after(&page)?.map(|progress| (bucket, versions, progress));
+            Ok::<_, Error>(Some((stream::iter(page.objects).map(Ok), next)))
         });
         let mut last = None::<String>;
         let in_order = move |object: Result<Object>| {
@@ -206,4 +237,40 @@ fn seconds(text: &str) -> u64 {
     time.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok())
         .unwrap_or_default()
         .as_secs()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn page(number: u32, objects: Vec<Object>) -> Page {
+        Page { objects, next: Some(vec![("pageToken", number.to_string())]) }
+    }
+
+    #[test]
+    fn a_listing_that_gets_nowhere_is_ended() {
+        let mut progress = Progress::default();
+        for _ in 0..MOST_EMPTY_PAGES {
+            progress = progress.after(&page(0, Vec::new())).unwrap().unwrap();
+            progress = progress.after(&page(1, vec![Object::default()])).unwrap().unwrap();
+        }
+        assert!(matches!(progress.after(&page(0, Vec::new())), Err(Error::Unsupported(_))));
+
+        let same = page(0, vec![Object::default()]);
+        let progress = Progress::default().after(&same).unwrap().unwrap();
+        assert!(matches!(progress.after(&same), Err(Error::Unavailable(_))));
+    }
+
+    #[test]
+    fn an_object_that_no_real_store_could_list_is_refused() {
+        let is_listed = |lengths: [usize; 3]| {
+            let [key, version, checksum] = lengths.map(|length| "x".repeat(length));
+            let objects = vec![Object { key, version, checksum, ..Object::default() }];
+            Progress::default().after(&Page { objects, next: None }).is_ok()
+        };
+        assert!(is_listed([1024, 1024, 1024]));
+        for lengths in [[4095, 1, 1], [1, 4095, 1], [1, 1, 4095]] {
+            assert!(!is_listed(lengths), "{lengths:?}");
+        }
+    }
 }

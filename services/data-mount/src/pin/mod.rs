@@ -8,7 +8,10 @@ use std::{
     io::{self, Seek, Write},
 };
 
-use berth_api::{limits::quote, mount::v1::Pin};
+use berth_api::{
+    limits::{GIB, quote},
+    mount::v1::Pin,
+};
 use berth_bucket::Object;
 use berth_pin::{Entry, MOST_OBJECTS, Manifest, Summary, Writer};
 use berth_service::uid::{MountUid, TenantUid};
@@ -23,6 +26,10 @@ use crate::{
 };
 
 const PINS_PER_MOUNT: u64 = 1000;
+/// As it is stored, in the database. That is over 400 compressed bytes for each of the most objects.
+const MANIFEST_GIB: u64 = 4;
+/// How many entries are written between two looks at a manifest's size.
+const MEASURED_EVERY: u64 = 100;
 /// For one tenant on one replica.
 const SURVEYS: usize = 8;
 const COPIED_AT_ONCE: usize = 8;
@@ -61,6 +68,21 @@ impl Cursor {
     }
 }
 
+/// Fails if a manifest that has `objects` entries so far may have no more.
+fn check_room(manifest: &File, objects: u64) -> Result<(), Refusal> {
+    if objects == MOST_OBJECTS {
+        return Err(Refusal::TooMany { what: "a pin's objects are", most: MOST_OBJECTS });
+    } else if objects.is_multiple_of(MEASURED_EVERY)
+        && manifest.metadata()?.len() > MANIFEST_GIB * GIB
+    {
+        return Err(Refusal::TooMany {
+            what: "the GiB of a pin's manifest are",
+            most: MANIFEST_GIB,
+        });
+    }
+    Ok(())
+}
+
 impl Mounts {
     /// Room for one call that goes through a whole bucket.
     pub fn survey(&self, tenant: TenantUid) -> Result<OwnedSemaphorePermit, Refusal> {
@@ -97,7 +119,7 @@ impl Mounts {
         pins::list(&self.database.pool, mount.uid, "", PINS_PER_MOUNT).await
     }
 
-    async fn manifest(&self, mount: MountUid, digest: &str) -> Result<Manifest<File>> {
+    pub async fn manifest(&self, mount: MountUid, digest: &str) -> Result<Manifest<File>> {
         let mut file = tempfile::tempfile().map_err(refuse)?;
         let mut parts = pins::parts(self.database.pool.clone(), mount, digest.into());
         while let Some(part) = parts.try_next().await? {
@@ -133,16 +155,13 @@ impl Mounts {
             }
             None => listed.boxed(),
         };
-        let mut writer = tempfile::tempfile().and_then(Writer::new).map_err(refuse)?;
+        let manifest = tempfile::tempfile().map_err(refuse)?;
+        let mut writer = manifest.try_clone().and_then(Writer::new).map_err(refuse)?;
         while let Some(entry) = entries.try_next().await? {
-            if writer.objects() == MOST_OBJECTS {
-                return Err(
-                    Refusal::TooMany { what: "a pin's objects are", most: MOST_OBJECTS }.into()
-                );
-            }
+            check_room(&manifest, writer.objects())?;
             writer.push(&entry).map_err(refuse)?;
         }
-        let (manifest, Summary { digest, objects, size_bytes, unversioned, hidden }) =
+        let (_, Summary { digest, objects, size_bytes, unversioned, hidden }) =
             writer.finish().map_err(refuse)?;
         let pin = Pin {
             digest,
@@ -177,5 +196,20 @@ impl Mounts {
             Ok(mount.uid)
         };
         store::require(pool, tenant, request.once(&self.database, commit).await?.target(), id).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_is_limited_in_objects_and_in_bytes() {
+        let manifest = tempfile::tempfile().unwrap();
+        manifest.set_len(MANIFEST_GIB * GIB).unwrap();
+        assert!(check_room(&manifest, MEASURED_EVERY).is_ok());
+        assert!(check_room(&manifest, MOST_OBJECTS).is_err());
+        manifest.set_len(MANIFEST_GIB * GIB + 1).unwrap();
+        assert!(check_room(&manifest, MEASURED_EVERY).is_err());
     }
 }
