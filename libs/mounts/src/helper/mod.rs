@@ -15,11 +15,14 @@ use std::{
 
 use berth_api::{Fault, common::v1::MountDriver};
 use berth_pin::Entry;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::{
+    net::{UnixListener, UnixStream},
+    time::sleep,
+};
 
 use self::{upstream::Upstream, writes::Writes};
 use crate::{
-    Plan, Report, driver,
+    ACCEPT_AGAIN, Plan, Report, driver,
     driver::Queue,
     launch::CACHE,
     wire::{self, Order, Request},
@@ -44,7 +47,11 @@ pub fn run(plan: Plan) -> io::Result<()> {
         let (helper, orders) =
             (Arc::new(Helper::start(&plan, served)?), UnixListener::from_std(orders)?);
         loop {
-            tokio::spawn(helper.clone().answer(orders.accept().await?.0));
+            let Ok((stream, _)) = orders.accept().await else {
+                sleep(ACCEPT_AGAIN).await;
+                continue;
+            };
+            tokio::spawn(helper.clone().answer(stream));
         }
     })
 }
