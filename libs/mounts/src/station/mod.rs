@@ -84,8 +84,11 @@ impl Station {
     }
 
     pub fn list(parent: &Path) -> io::Result<Vec<Self>> {
-        let names = fs::read_dir(parent).into_iter().flatten().map(|entry| Ok(entry?.file_name()));
-        let names = names.collect::<io::Result<Vec<_>>>()?;
+        let entries = match fs::read_dir(parent) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let names = entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
         Ok(names
             .iter()
             .filter_map(|name| Some(Self::new(parent, name.to_str()?.parse().ok()?)))
@@ -239,5 +242,16 @@ impl Station {
         // By itself first, so that a bucket that is still mounted there is never emptied.
         gone(fs::remove_dir(self.point()))?;
         gone(fs::remove_dir_all(&self.directory))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_missing_directory_is_taken_for_an_empty_one() {
+        assert!(Station::list(Path::new("/proc/self/missing")).unwrap().is_empty());
+        assert!(Station::list(Path::new("/dev/null")).is_err());
     }
 }
