@@ -12,12 +12,11 @@ use std::{
     },
     path::{Path, PathBuf},
     process::Command,
-    thread,
     time::Duration,
 };
 
 use berth_api::policy::v1::{AuditEvent, Scope};
-use berth_sys::{fuse::new_mount, socket::ShortPath};
+use berth_sys::{command::reap, fuse::new_mount, socket::ShortPath};
 
 use crate::wire::{self, Answer, Order, Request, Stale};
 
@@ -64,7 +63,7 @@ impl Filter {
         let filter = Self { directory: directory.into() };
         let (device, mount) = new_mount("berth-scope", true).map_err(Error::NoFuse)?;
         let listener = OwnedFd::from(UnixListener::bind(filter.socket()?)?);
-        let mut child = Command::new(program)
+        let child = Command::new(program)
             .arg(tree)
             .env_clear()
             .process_group(0)
@@ -73,7 +72,7 @@ impl Filter {
             .stderr(File::create(directory.join(LOG))?)
             .spawn()
             .map_err(|source| Error::NoProgram { program: program.into(), source })?;
-        thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait())?;
+        reap(child)?;
         filter.enforce(scope)?;
         Ok(mount)
     }

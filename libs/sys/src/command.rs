@@ -1,4 +1,4 @@
-//! Settings for a program that the standard library has no safe way to give, or to take.
+//! What the standard library lacks for running a program, and for being run as one.
 
 use std::{
     fs::File,
@@ -7,7 +7,8 @@ use std::{
         fd::{FromRawFd, OwnedFd, RawFd},
         unix::process::CommandExt,
     },
-    process::Command,
+    process::{Child, Command},
+    thread,
 };
 
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -23,6 +24,11 @@ pub fn start_in(command: &mut Command, cgroups: Vec<File>) -> &mut Command {
     let join = move || cgroups.iter().try_for_each(|mut cgroup| cgroup.write_all(b"0"));
     // SAFETY: the closure only writes to open files, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(join) }
+}
+
+/// Waits for it in a small thread of its own, so that it leaves no zombie.
+pub fn reap(mut child: Child) -> io::Result<()> {
+    thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait()).map(drop)
 }
 
 /// A copy of a descriptor that this program was started with.

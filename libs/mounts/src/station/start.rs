@@ -10,13 +10,12 @@ use std::{
         unix::{net::UnixListener, process::CommandExt},
     },
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
-    thread,
+    process::{Command, Stdio},
 };
 
 use berth_api::{Fault, common::v1::MountDriver};
 use berth_bucket::Location;
-use berth_sys::{fuse::new_mount, namespace, socket::ShortPath};
+use berth_sys::{command::reap, fuse::new_mount, namespace, socket::ShortPath};
 use rustix::{
     fs::{AtFlags, CWD, Dir, StatxFlags, statx},
     mount::{MoveMountFlags, move_mount},
@@ -158,8 +157,9 @@ impl Station {
         let _ = fs::remove_file(&path);
         let orders = OwnedFd::from(UnixListener::bind(&path)?);
         let child = self.command(launcher, "helper")?.stdin(served).stdout(orders).spawn()?;
-        fs::write(self.directory.join("helper.pid"), child.id().to_string())?;
-        reap(child)
+        let pid = child.id().to_string();
+        reap(child)?;
+        fs::write(self.directory.join("helper.pid"), pid)
     }
 
     fn command(&self, launcher: &Path, role: &str) -> io::Result<Command> {
@@ -169,10 +169,6 @@ impl Station {
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         Ok(command)
     }
-}
-
-fn reap(mut child: Child) -> io::Result<()> {
-    thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait()).map(drop)
 }
 
 /// A network with no way out, and the one socket that listens in it.
