@@ -16,7 +16,7 @@ pub fn open(root: impl AsFd, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
     let step = |from: &Option<OwnedFd>, path: &[u8], flags| {
         let from = from.as_ref().map_or(root.as_fd(), AsFd::as_fd);
-        fs::openat2(from, path, flags | OFlags::NOFOLLOW, Mode::empty(), resolve)
+        fs::openat2(from, path, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty(), resolve)
     };
     let (mut from, mut rest) = (None, if path.is_empty() { b"." } else { path });
     while rest.len() > STEP_BYTES {
@@ -26,4 +26,21 @@ pub fn open(root: impl AsFd, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
         rest = &rest[cut + 1..];
     }
     step(&from, rest, flags)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use rustix::io::{FdFlags, fcntl_getfd};
+
+    use super::*;
+
+    #[test]
+    fn no_program_inherits_what_is_opened() {
+        for flags in [OFlags::PATH, OFlags::DIRECTORY] {
+            let opened = open(File::open("/").unwrap(), b"", flags).unwrap();
+            assert!(fcntl_getfd(opened).unwrap().contains(FdFlags::CLOEXEC));
+        }
+    }
 }
