@@ -20,7 +20,6 @@ use rustix::{
     stdio, thread,
 };
 
-pub use crate::heap::{bound_freed_memory, keep_freed_memory, release_freed_memory};
 use crate::{errno, filter::shield_process_one};
 
 const STACK_BYTES: usize = 64 << 10;

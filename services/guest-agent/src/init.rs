@@ -2,7 +2,7 @@
 
 use std::{io, os::fd::OwnedFd};
 
-use berth_sys::spawn;
+use berth_sys::{heap, spawn};
 use rustix::{
     fs::Mode,
     process::{self, Resource, Rlimit},
@@ -29,7 +29,7 @@ const CAPABILITIES: Set = Set::AUDIT_WRITE
 
 /// Returns the descriptor that tells when a child has ended.
 pub fn become_init() -> io::Result<OwnedFd> {
-    spawn::keep_freed_memory();
+    heap::keep_freed_memory();
     process::umask(Mode::WGRP | Mode::WOTH);
     process::setrlimit(Resource::Nofile, OPEN_FILES)?;
     bound_capabilities()?;

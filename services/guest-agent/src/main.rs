@@ -27,7 +27,7 @@ mod user;
 
 use std::error::Error;
 
-use berth_sys::spawn;
+use berth_sys::heap;
 
 use crate::{
     grpc::Agent,
@@ -49,7 +49,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .enable_all()
         .max_blocking_threads(task::THREADS)
         // A thread stops once it has been idle for a while, which tells that a burst is over.
-        .on_thread_stop(spawn::release_freed_memory)
+        .on_thread_stop(heap::release_freed_memory)
         .build()?;
     source::find_runtime()?;
     runtime.block_on(async {

@@ -16,7 +16,7 @@ use berth_service::{
     Shared, Slots,
     uid::{TenantUid, VolumeUid},
 };
-use berth_sys::{namespace, spawn::release_freed_memory};
+use berth_sys::{heap::release_freed_memory, namespace};
 use berth_tree::{Archive, Index, Progress, Root, TenantKey};
 use bytes::Bytes;
 use moka::sync::Cache;
