@@ -50,7 +50,10 @@ const URGENT_PER_REPLICA: usize = 64;
 const URGENT_PER_TENANT: usize = 16;
 /// Collections, scrubs and rewraps.
 const CHORES_PER_REPLICA: usize = 4;
-/// Packs from other regions that are being written. Each keeps a lock.
+/// Packs from other regions that are in memory. A tenant's half has room for all that a sender has
+/// under way, so a long link stays full.
+const RECEIVED_PER_REPLICA: usize = 96;
+/// Those of them that are being written. Each keeps a lock.
 const ABSORBED_PER_REPLICA: usize = 16;
 
 pub struct Durable {
@@ -62,6 +65,7 @@ pub struct Durable {
     points: Shared<VolumeUid, Mutex<()>>,
     destroying: Shared<TenantUid, Mutex<()>>,
     chores: Semaphore,
+    receiving: Slots,
     absorbing: Semaphore,
     /// By region.
     sending: Shared<String, Semaphore>,
@@ -83,6 +87,7 @@ impl Durable {
             points: Shared::default(),
             destroying: Shared::default(),
             chores: Semaphore::new(CHORES_PER_REPLICA),
+            receiving: Slots::new(RECEIVED_PER_REPLICA),
             absorbing: Semaphore::new(ABSORBED_PER_REPLICA),
             sending: Shared::default(),
             surveys: Shared::default(),

@@ -51,6 +51,7 @@ impl ReplicaPeerService for Snapshots {
         let mut pieces = call.into_inner();
         let first = pieces.message().await?.unwrap_or_default();
         let (attempt, pack) = (uid::parse(&first.attempt_uid)?, uid::parse(&first.pack_uid)?);
+        let _room = self.room_for_pack(attempt).await?;
         let mut excerpt = first.data.to_vec();
         while let Some(piece) = pieces.message().await? {
             excerpt.extend_from_slice(&piece.data);

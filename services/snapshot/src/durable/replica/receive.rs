@@ -8,7 +8,7 @@ use berth_api::{
     Fault,
     mesh::v1::{self as mesh, BeginReplicaResponse},
 };
-use berth_service::{step, uid::TenantUid};
+use berth_service::{Slot, step, uid::TenantUid};
 use berth_store::Result;
 use berth_tree::Archive;
 use bytes::Bytes;
@@ -64,9 +64,14 @@ impl Snapshots {
         }))
     }
 
+    /// Renews an attempt's lease, and says whose it is.
+    async fn renew_arrival(&self, attempt: Uuid) -> Result<TenantUid> {
+        Ok(replicas::renew(&self.database.pool, attempt).await?.ok_or(Refusal::UploadStopped)?)
+    }
+
     async fn arriving(&self, attempt: Uuid) -> Result<Archive> {
-        let tenant = replicas::renew(&self.database.pool, attempt).await?;
-        Ok(self.durable()?.archive(tenant.ok_or(Refusal::UploadStopped)?).await?)
+        let tenant = self.renew_arrival(attempt).await?;
+        Ok(self.durable()?.archive(tenant).await?)
     }
 
     pub async fn missing(&self, attempt: Uuid, blobs: &[mesh::Blobs]) -> Result<Vec<mesh::Blobs>> {
@@ -76,6 +81,12 @@ impl Snapshots {
             stream::iter(asked).map(|blobs| archive.missing(blobs)).buffered(INDEXES_AT_ONCE);
         let found: Vec<_> = found.try_collect().await.map_err(fault)?;
         Ok(found.iter().filter(|blobs| !blobs.ids.is_empty()).map(encode).collect())
+    }
+
+    /// Room in memory for one pack of an attempt that is still running.
+    pub async fn room_for_pack(&self, attempt: Uuid) -> Result<Slot> {
+        let tenant = self.renew_arrival(attempt).await?;
+        Ok(self.durable()?.receiving.take(tenant).await)
     }
 
     pub async fn absorb(&self, attempt: Uuid, pack: Uuid, excerpt: Bytes) -> Result<()> {
