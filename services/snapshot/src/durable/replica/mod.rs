@@ -30,5 +30,25 @@ fn encode(blobs: &Blobs) -> mesh::Blobs {
 }
 
 fn decode(blobs: &mesh::Blobs) -> Result<Blobs, Fault> {
-    Ok(Blobs { pack: uid::parse(&blobs.pack_uid)?, ids: blobs.ids.as_chunks().0.into() })
+    let (ids, rest) = blobs.ids.as_chunks::<32>();
+    if !rest.is_empty() {
+        return Err(Fault::invalid("blobs.ids", "the last id is cut short"));
+    }
+    Ok(Blobs { pack: uid::parse(&blobs.pack_uid)?, ids: ids.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+
+    #[test]
+    fn part_of_an_id_is_refused() {
+        let blobs = Blobs { pack: Uuid::now_v7(), ids: vec![[1; 32], [2; 32]] };
+        let mut sent = encode(&blobs);
+        assert_eq!(decode(&sent).ok(), Some(blobs));
+        sent.ids.truncate(63);
+        assert!(decode(&sent).is_err());
+    }
 }
