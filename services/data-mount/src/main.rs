@@ -11,6 +11,7 @@ mod grpc;
 mod identity;
 mod pin;
 mod probe;
+mod reconcile;
 mod store;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
