@@ -9,7 +9,6 @@ use std::{
         unix::{ffi::OsStringExt, process::CommandExt},
     },
     path::{Path, PathBuf},
-    thread,
 };
 
 use berth_runtime::{Error, HELPER_PID, Instance, OpenFiles, Result};
@@ -46,9 +45,9 @@ pub fn start(
         .stderr(open_log(instance)?);
     command::start_in(&mut server, instance.cgroup.doors()?);
     let child = namespace::in_network(network.as_fd(), || server.spawn());
-    let mut child = child.map_err(|source| Error::NoProgram { program: program.into(), source })?;
+    let child = child.map_err(|source| Error::NoProgram { program: program.into(), source })?;
     let pid = child.id().to_string();
-    thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait())?;
+    command::reap(child)?;
     Ok(fs::write(instance.directory.join(HELPER_PID), pid)?)
 }
 
