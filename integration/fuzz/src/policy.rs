@@ -10,10 +10,10 @@ egress:
   - {cidr: 198.51.100.0/24, ports: [5432]}
   - host: '*.api.test'
     methods: [POST]
-    paths: [/v1/*]
+    paths: [/v1]
     effect: {key: Idempotency-Key, approval: true}
 scope:
-  read_only: [/workspace/tests]
+  read_only: [tests]
   hidden: [.env]
 ";
 const JSON: &str = r#"{"name": "a", "egress": [{"host": "api.test"}], "requireHandoff": true}"#;
