@@ -1,5 +1,7 @@
 //! What differs between two workspaces.
 
+use std::cell::Cell;
+
 use berth_api::{
     Fault, Reason, file::v1::file_info, limits::MIB, scheduler::v1::sandbox::State,
     snapshot::v1::change::Kind,
@@ -86,6 +88,28 @@ async fn any_two_are_compared_on_any_hosts_and_none_is_woken() {
 
     tenant.mesh.destroy("host-1");
     assert_eq!(tenant.changes("start", "far").await, "");
+}
+
+#[tokio::test]
+async fn a_volume_that_moves_meanwhile_is_compared_and_not_taken_for_deleted() {
+    let tenant = Tenant::on_first_of(&Mesh::pair(&[])).await.patient();
+    tenant.sandbox("box").await;
+    tenant.store("box", "start").await;
+    tenant.sh("box", "echo 1 > a").await;
+    let moving = Cell::new(true);
+    let moves = async {
+        for [from, to] in [["host-1", "host-2"], ["host-2", "host-1"]].repeat(2) {
+            tenant.mesh.uncordon(to).await;
+            tenant.mesh.admin().drain_host(from).await.unwrap();
+        }
+        moving.set(false);
+    };
+    let compare = async || {
+        while moving.get() {
+            assert_eq!(tenant.changes("start", "volumes/box").await, "Added a");
+        }
+    };
+    tokio::join!(moves, compare(), compare());
 }
 
 #[tokio::test]

@@ -76,7 +76,13 @@ impl Survey {
             Subject::Snapshot(uid) => snapshots.make_durable(*tenant, *uid).await?,
             Subject::Live(source) => {
                 let volume = VolumeUid::parse(&source.volume_uid)?;
-                snapshots.take_point(*tenant, volume, &source.host, None).await?.stored
+                match snapshots.take_point(*tenant, volume, &source.host, None).await {
+                    // It was there when it was found. A retry finds it where it has moved, or says that it is gone.
+                    Err(gone) if gone.reason() == Reason::NotFound => {
+                        return Err(Reason::Unavailable.because(gone).into());
+                    }
+                    head => head?.stored,
+                }
             }
         };
         let root = stored.workspace()?;
