@@ -8,8 +8,10 @@ use berth_api::{
     volume::v1::Volume,
 };
 use berth_client::{Source, command};
+use futures::future::try_join_all;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::Command;
 
 use crate::harness::{Mesh, Tenant, all, busybox, eventually, refused, sql};
 
@@ -107,6 +109,21 @@ async fn postgres_starts_again_though_a_child_of_the_dead_one_is_stuck() {
     let cwd = Path::new("/proc").join(&child).join("cwd");
     eventually("the child has ended", async || !cwd.exists()).await;
     tenant.get_image("busybox").await.unwrap();
+}
+
+#[tokio::test]
+async fn once_postgres_is_back_only_one_call_meets_a_connection_to_the_dead_one() {
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let once = tenant.mesh.admin().with_retry_for(Duration::ZERO);
+    let burst = async || try_join_all((0..64).map(|_| once.get_tenant(&tenant.id))).await;
+    burst().await.unwrap();
+    tenant.mesh.crash("postgres").await;
+    let url = tenant.mesh.dev.manifest.database_url();
+    let ask = || Command::new("psql").args([url.as_str(), "-XAtqc", "SELECT 1"]).output();
+    eventually("Postgres is back", async || ask().await.unwrap().status.success()).await;
+    // This one may be the first to find out.
+    once.get_tenant(&tenant.id).await.ok();
+    burst().await.unwrap();
 }
 
 #[tokio::test]

@@ -18,9 +18,7 @@ pub enum Error {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        if stale::is_refusal(&error) {
-            stale::retire_all();
-        }
+        stale::note(&error);
         Self::Database(error)
     }
 }
