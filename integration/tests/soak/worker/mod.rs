@@ -109,15 +109,16 @@ impl<'a> Worker<'a> {
     ) -> &mut Workspace {
         self.count(act, id, result);
         let Sandbox { last_recovery, last_ending, .. } = self.settled(id).await;
-        let last_crash = last_ending.filter(|it| it.cause() == Cause::Crashed).map(|crash| {
-            let time = crash.time.unwrap().try_into().unwrap();
-            // gVisor maps its scratch space from the pool, and cannot refuse a write to that.
-            assert!(
-                self.tally.was_there(Mishap::FillPool, time),
-                "{}/{id}: {crash:?}",
-                self.tenant.id
-            );
-            time
+        let last_crash = last_ending.and_then(|ending| {
+            let time = ending.time.unwrap().try_into().unwrap();
+            match ending.cause() {
+                // A host that is back in time gives the files, but has had to end the run.
+                Cause::HostLost => Some(time),
+                // gVisor maps its scratch space from the pool, and cannot refuse a write to that.
+                Cause::Crashed if self.tally.was_there(Mishap::FillPool, time) => Some(time),
+                Cause::Crashed => panic!("{}/{id}: {ending:?}", self.tenant.id),
+                _ => None,
+            }
         });
         let workspace = self.sandboxes.get_mut(id).unwrap();
         workspace.called(Outcome { succeeded: result.is_ok(), last_recovery, last_crash }, change);
