@@ -5,6 +5,7 @@ use berth_api::{
     volume::v1::event::Kind,
 };
 use berth_client::{MergeRequest, Sandbox, Volume};
+use rustix::process::Signal;
 
 use crate::{
     cli::User,
@@ -231,6 +232,33 @@ async fn no_write_that_races_a_merge_is_lost() {
         .await;
     let counts = Vec::from_iter(counts.lines());
     assert_eq!(counts, [counts[0]; 3]);
+    assert_eq!(tenant.sh("box", "cat new").await, "1");
+}
+
+#[tokio::test]
+async fn a_later_point_of_the_source_does_not_fail_a_merge_that_waits_for_its_target() {
+    let tenant = Tenant::on_first_of(&Mesh::pair(&[NO_TIMER])).await.patient();
+    let mesh = &tenant.mesh;
+    tenant.sandbox("try").await;
+    tenant.store("try", "start").await;
+    mesh.favour("host-2").await;
+    tenant.branch("snapshots/start", "box").await;
+    assert_eq!(tenant.host_of("box").await, "host-2");
+    tenant.sh("try", "echo 1 > new").await;
+
+    let point = async || tenant.point_of("try").await.map(|point| point.uid);
+    let first = point().await;
+    mesh.signal("host-2", Signal::STOP);
+    let overtake = async {
+        eventually("the merge has its source's point", async || point().await != first).await;
+        let row = format!("uid = '{}' AND state = 'durable'", point().await.unwrap());
+        all(tenant.diff("start", "try").await.unwrap()).await;
+        let age = "UPDATE snapshot.stored SET durable_time = durable_time - interval '1h'";
+        let age = format!("{age} WHERE {row} RETURNING 1");
+        eventually("that point is let go", async || sql(mesh, &age).await.is_empty()).await;
+        mesh.signal("host-2", Signal::CONT);
+    };
+    tokio::join!(tenant.merge("try", "box"), overtake).0.unwrap();
     assert_eq!(tenant.sh("box", "cat new").await, "1");
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use berth_api::{Fault, Reason, mesh::v1::Source, name::Kind};
 use berth_service::uid::{TenantUid, VolumeUid};
-use berth_store::Result;
+use berth_store::{Error, Result};
 use berth_tree::{Archive, Entry, Root};
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use tokio::{
@@ -46,6 +46,15 @@ pub(super) enum Subject {
     Live(Box<Source>),
 }
 
+/// For what was there when it was found. It may only have moved, or have a later point: a retry
+/// finds that, or says what is gone.
+pub(super) fn look_again(error: Error) -> Error {
+    match error.reason() {
+        Reason::NotFound => Reason::Unavailable.because(error).into(),
+        _ => error,
+    }
+}
+
 impl Survey {
     pub fn open(snapshots: &Snapshots, tenant: TenantUid) -> Result<Self> {
         let durable = snapshots.durable.clone().ok_or(Refusal::NoStore)?;
@@ -76,13 +85,8 @@ impl Survey {
             Subject::Snapshot(uid) => snapshots.make_durable(*tenant, *uid).await?,
             Subject::Live(source) => {
                 let volume = VolumeUid::parse(&source.volume_uid)?;
-                match snapshots.take_point(*tenant, volume, &source.host, None).await {
-                    // It was there when it was found. A retry finds it where it has moved, or says that it is gone.
-                    Err(gone) if gone.reason() == Reason::NotFound => {
-                        return Err(Reason::Unavailable.because(gone).into());
-                    }
-                    head => head?.stored,
-                }
+                let head = snapshots.take_point(*tenant, volume, &source.host, None).await;
+                head.map_err(look_again)?.stored
             }
         };
         let root = stored.workspace()?;

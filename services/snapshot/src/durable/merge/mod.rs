@@ -33,7 +33,7 @@ use uuid::Uuid;
 pub use self::plan::Choices;
 use self::plan::{Plan, Sides};
 use super::{
-    survey::{Subject, Survey},
+    survey::{Subject, Survey, look_again},
     workspace::Workspace,
 };
 use crate::{
@@ -188,7 +188,7 @@ impl Snapshots {
     ) -> Result<()> {
         // Only now that it has a row: a handover has either closed the volume, or will wait for this.
         self.mesh.describe_volume(tenant.uid, &pair.target.volume_id).await?;
-        self.hold(tenant.uid, merge.uid, merge.from_uid, None).await?;
+        self.hold(tenant.uid, merge.uid, merge.from_uid, None).await.map_err(look_again)?;
         let (plan, base) = self.plan_merge(tenant.uid, order, &pair).await?;
         plan.check()?;
         let review = self.review_merge(tenant, order, &pair, &base, Some(merge.uid)).await?;
