@@ -72,8 +72,9 @@ impl Worker<'_> {
             let is_wired = !self.settled(&id).await.mounts.is_empty();
             loop {
                 match self.account_for(&id).await {
-                    Ok(true) if is_wired && !self.reach(&id).await => {
-                        again(format!("{}/{id} cannot reach out", self.tenant.id)).await;
+                    Ok(true) if is_wired => {
+                        let Err(said) = self.reach(&id).await else { break };
+                        again(format!("{}/{id} cannot reach out: {said}", self.tenant.id)).await;
                     }
                     Ok(_) => break,
                     Err(fault) => again(format!("{}/{id}: {fault:?}", self.tenant.id)).await,

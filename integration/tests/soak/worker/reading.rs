@@ -30,19 +30,22 @@ impl Worker<'_> {
         Ok(())
     }
 
-    /// Reads the data mount and calls out. Says whether both worked, as they need not in a mishap.
-    pub(super) async fn reach(&mut self, id: &str) -> bool {
+    /// Reads the data mount and calls out. Either may fail in a mishap, and the error has what was said.
+    pub(super) async fn reach(&mut self, id: &str) -> Result<(), String> {
         let script = format!(
             "timeout 5 cat /data/owner; echo; for url in open.test/ other.test{FORBIDDEN}; \
              do timeout 2 wget -qO- http://$url; done"
         );
         let result = self.tenant.try_sh(id, &script).await;
         self.record(Act::Reach, id, &result, unchanged).await;
-        let Ok(outcome) = result else { return false };
+        let outcome = result.map_err(|fault| fault.to_string())?;
         let said = String::from_utf8_lossy(&outcome.stdout);
         let (owner, answer) = said.split_once('\n').unwrap_or_default();
         assert!(["", &self.tenant.id].contains(&owner), "{} read {owner:?}", self.tenant.id);
-        !owner.is_empty() && answer == "ok\n"
+        if owner.is_empty() || answer != "ok\n" {
+            return Err(format!("{said:?}, {:?}", String::from_utf8_lossy(&outcome.stderr)));
+        }
+        Ok(())
     }
 
     pub(super) async fn export(&mut self, saved: &str) -> Result<(), Fault> {
