@@ -93,8 +93,9 @@ fuzz: packages
 test-firecracker: setup
 	@for name in $(ABSENT); do echo "skipping the tests named $$name: it is not installed"; done
 	@echo "skipping $(DEBUG_ONLY): only a debug build has failpoints"
+	@echo "skipping the tests named while_runsc, which hold runsc up"
 	@echo "skipping soak::, which three emulated hosts are too slow for"
-	tests=$$($(BLACK_BOX)) && $(AS_ROOT) scripts/test-firecracker "$(TARGET)" "$$tests" $(addprefix --skip ,$(ABSENT) $(DEBUG_ONLY) soak::) $(TESTS)
+	tests=$$($(BLACK_BOX)) && $(AS_ROOT) scripts/test-firecracker "$(TARGET)" "$$tests" $(addprefix --skip ,$(ABSENT) $(DEBUG_ONLY) while_runsc soak::) $(TESTS)
 
 lint: lint-python
 	cargo fmt --all --check

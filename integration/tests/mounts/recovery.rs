@@ -1,11 +1,15 @@
 //! Drivers that die, keys that stop working, and agents that restart.
 
+use std::{fs, os::unix::fs::PermissionsExt};
+
 use berth_api::{
     Reason,
     mount::v1::mount::{Pinning, State},
 };
 use berth_client::MountDriver;
+use berth_dev::Programs;
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
 
 use super::{Owner, SETTINGS, Store, for_each_driver};
 use crate::harness::{Mesh, Shell, Tenant, eventually, refused};
@@ -33,6 +37,36 @@ async fn a_dead_driver_is_started_again_under_its_sandbox(driver: MountDriver) {
 
     owner.pause_sandbox("box").await.unwrap();
     assert_eq!(shell.ask("echo $value; cat /data/b").await, "kept\ntwo");
+}
+
+#[tokio::test]
+async fn a_driver_that_dies_while_runsc_loads_memory_costs_no_process() {
+    let directory = TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap();
+    let [runsc, hold, held] = ["runsc", "hold", "held"].map(|name| directory.path().join(name));
+    let script = format!(
+        r#"#!/bin/sh
+        case " $* " in *" restore "*) mv {hold:?} {held:?}; while [ -e {held:?} ]; do sleep 0.05; done; esac
+        exec {:?} "$@""#,
+        Programs::runsc()
+    );
+    fs::write(&runsc, script).unwrap();
+    fs::set_permissions(&runsc, fs::Permissions::from_mode(0o755)).unwrap();
+    let mesh = Mesh::private(|dev| _ = dev.envs(SETTINGS).env("BERTH_RUNSC", &runsc));
+    let store = Store::start();
+    let owner = Owner::of(Tenant::on(&mesh).await.patient(), &store, false).await;
+    owner.put("a", "one").await;
+    owner.mounted(owner.live(MountDriver::S3fs)).await;
+    let shell = Shell::start(&owner, "box", "value=kept; exec 7< /data/a").await;
+    owner.pause_sandbox("box").await.unwrap();
+
+    fs::write(&hold, "").unwrap();
+    let kill = async {
+        eventually("the load has begun", async || held.exists()).await;
+        owner.kill("s3fs");
+        fs::remove_file(&held).unwrap();
+    };
+    tokio::join!(owner.resume_sandbox("box"), kill).0.unwrap();
+    assert_eq!(shell.ask("echo $value; cat <&7").await, "kept\none");
 }
 
 for_each_driver!(a_new_key_needs_no_remount:

@@ -153,6 +153,7 @@ impl Host {
                 Err(problem) => problem,
             },
         };
+        self.check_mounts_lasted(&spare.instance, launch).await?;
         let error = Error::Unusable(spare.blame(problem));
         Err(if self.is_pool_full() { Error::Io(ErrorKind::StorageFull.into()) } else { error })
     }

@@ -4,8 +4,8 @@
 use std::{fs, io, os::fd::OwnedFd, path::PathBuf, time::Duration};
 
 use berth_api::{
-    Fault, common::v1::Attachment, guest::v1::RemountRequest, limits::quote, mesh::v1::MountClaim,
-    name::Kind,
+    Fault, Reason, common::v1::Attachment, guest::v1::RemountRequest, limits::quote,
+    mesh::v1::MountClaim, name::Kind,
 };
 use berth_mounts::Station;
 use berth_runtime::Instance;
@@ -58,6 +58,23 @@ impl Host {
         };
         // None is cancelled, or a station could be left half started.
         join_all(launch.machine.mounts.iter().map(attach)).await.into_iter().collect()
+    }
+
+    /// For an instance that has failed to start. A driver that died under it is the cause, and neither its
+    /// memory nor its image: a retry starts that driver again.
+    pub async fn check_mounts_lasted(&self, instance: &Instance, launch: &Launch) -> Result<()> {
+        for mount in &launch.machine.mounts {
+            let served = self.served(launch.identity.tenant, mount);
+            let mut state = served.state.lock().await;
+            let serves = self.examine(&served, &mut state).await?;
+            let epoch = state.record.epoch.filter(|_| serves);
+            if !epoch.is_some_and(|epoch| has_epoch(instance, mount, &served, epoch)) {
+                let died =
+                    Reason::Unavailable.because("its driver ended while the sandbox started");
+                return Err(Error::Fault(about(mount, died)));
+            }
+        }
+        Ok(())
     }
 
     async fn attach(&self, instance: &Instance, who: &Identity, mount: &Attachment) -> Result<()> {

@@ -71,9 +71,10 @@ impl Host {
                 Err(_) => Err(format!("its guest agent did not answer in {BOOT_TIMEOUT:?}")),
             }
         };
-        self.unless_it_ends(spare, boot)
-            .await
-            .map_err(|problem| Error::Start(spare.blame(problem)))?;
+        if let Err(problem) = self.unless_it_ends(spare, boot).await {
+            self.check_mounts_lasted(&spare.instance, launch).await?;
+            return Err(Error::Start(spare.blame(problem)));
+        }
         if lifted { self.enforce(spare, gated).await } else { Ok(()) }
     }
 
