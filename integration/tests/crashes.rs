@@ -127,6 +127,24 @@ async fn once_postgres_is_back_only_one_call_meets_a_connection_to_the_dead_one(
 }
 
 #[tokio::test]
+async fn a_create_that_is_overtaken_leaves_no_hold() {
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await.patient();
+    let mesh = &tenant.mesh;
+    let is_held = async || !sql(mesh, "SELECT 1 FROM snapshot.holds").await.is_empty();
+    mesh.signal("host-1", Signal::STOP);
+    let overtake = async {
+        eventually("the image is held", is_held).await;
+        // As if another replica had gone first, and its hold had been released before this one came.
+        let first =
+            "DELETE FROM scheduler.holders; UPDATE scheduler.sandboxes SET revision = revision + 1";
+        sql(mesh, first).await;
+        mesh.signal("host-1", Signal::CONT);
+    };
+    tokio::join!(tenant.sandbox("box"), overtake);
+    eventually("the hold is released", async || !is_held().await).await;
+}
+
+#[tokio::test]
 async fn work_that_was_cut_off_is_finished_with_no_retry() {
     let tenant = Tenant::on(&Mesh::private(|_| {})).await;
     let (mesh, once) = (&tenant.mesh, tenant.with_retry_for(Duration::ZERO));

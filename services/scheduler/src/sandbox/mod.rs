@@ -192,7 +192,7 @@ impl Scheduler {
         if let Some(Intent { plan, snapshot, ending }) = intent {
             guard(&mut transaction, &sandbox, &plan).await?;
             if let Some((source, carried)) = snapshot {
-                holders::insert(&mut transaction, operation).await?;
+                holders::insert(&mut *transaction, operation).await?;
                 sandbox.source = Some(Proto(source.clone()));
                 sandboxes::set_source(&mut transaction, sandbox.uid, source, carried).await?;
             }

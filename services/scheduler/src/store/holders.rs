@@ -1,9 +1,10 @@
 use berth_service::uid::OperationUid;
 use berth_store::Result;
-use sqlx::{PgConnection, PgPool, query, query_scalar};
+use sqlx::{PgExecutor, PgPool, query, query_scalar};
 
-pub async fn insert(connection: &mut PgConnection, operation: OperationUid) -> Result<()> {
-    query("INSERT INTO holders VALUES ($1)").bind(operation).execute(connection).await?;
+pub async fn insert(executor: impl PgExecutor<'_>, operation: OperationUid) -> Result<()> {
+    let noted = query("INSERT INTO holders VALUES ($1) ON CONFLICT DO NOTHING");
+    noted.bind(operation).execute(executor).await?;
     Ok(())
 }
 
