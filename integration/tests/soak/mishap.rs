@@ -39,10 +39,8 @@ const DECK: [(Mishap, usize); 12] = [
     (Mishap::DestroyHost, 1),
 ];
 
-/// Has at most `each` of a kind.
-pub fn deck(random: &mut StdRng, each: usize) -> Vec<Mishap> {
-    let kinds = DECK.iter().map(|&(mishap, count)| repeat_n(mishap, count.min(each)));
-    let mut deck = Vec::from_iter(kinds.flatten());
+pub fn deck(random: &mut StdRng) -> Vec<Mishap> {
+    let mut deck = Vec::from_iter(DECK.iter().flat_map(|&(mishap, count)| repeat_n(mishap, count)));
     deck.shuffle(random);
     deck
 }
