@@ -10,7 +10,7 @@ mod volume;
 
 use std::time::Duration;
 
-use berth_api::name::Kind;
+use berth_api::{Reason, name::Kind};
 use berth_pool::{Area, Tree};
 use berth_service::uid::{ImageUid, SnapshotUid, TenantUid, VolumeUid};
 use uuid::Uuid;
@@ -56,8 +56,9 @@ impl Host {
             Owner::Snapshot(uid) => (uid.into(), &SNAPSHOT_AREAS, None),
             Owner::Volume(uid) => {
                 let lock = self.fences.lock(uid).await;
+                // The mesh has deleted its sandbox, so this is a run whose order to end is on its way.
                 if self.runs.on_volume(uid).is_some() {
-                    return Err(Error::VolumeBusy);
+                    return Err(Error::Fault(Reason::Unavailable.because(Error::VolumeBusy)));
                 }
                 (uid.into(), &[Area::Volumes], Some(lock))
             }
