@@ -10,10 +10,9 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{UnixListener, UnixStream},
     task::JoinSet,
-    time::sleep,
 };
 
-use crate::{ACCEPT_AGAIN, Station};
+use crate::{Station, accept::next_connection};
 
 const SOCKET: &str = "copies.sock";
 const AT_ONCE: usize = 32;
@@ -30,10 +29,7 @@ pub fn serve(station: &Station, copies: Copies) -> io::Result<impl Future<Output
             if answers.len() >= AT_ONCE {
                 answers.join_next().await;
             }
-            let Ok((stream, _)) = listener.accept().await else {
-                sleep(ACCEPT_AGAIN).await;
-                continue;
-            };
+            let stream = next_connection(|| listener.accept()).await;
             answers.spawn(answer(stream, copies.clone()));
         }
     })

@@ -5,6 +5,7 @@
 //! only the helper, which is then the filesystem too. Both are `berth-mount` when they start, and
 //! both outlive the agent that started them.
 
+mod accept;
 mod copies;
 mod driver;
 mod helper;
@@ -23,6 +24,3 @@ pub use self::{
     station::Station,
     wire::{Report, Terms, Unstored},
 };
-
-/// A process that is out of descriptors fails each `accept` at once, and would spin.
-const ACCEPT_AGAIN: std::time::Duration = std::time::Duration::from_millis(100);

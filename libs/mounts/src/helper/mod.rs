@@ -15,14 +15,13 @@ use std::{
 
 use berth_api::{Fault, common::v1::MountDriver};
 use berth_pin::Entry;
-use tokio::{
-    net::{UnixListener, UnixStream},
-    time::sleep,
-};
+use tokio::net::{UnixListener, UnixStream};
 
 use self::{upstream::Upstream, writes::Writes};
 use crate::{
-    ACCEPT_AGAIN, Plan, Report, driver,
+    Plan, Report,
+    accept::next_connection,
+    driver,
     driver::Queue,
     launch::CACHE,
     wire::{self, Order, Request},
@@ -47,10 +46,7 @@ pub fn run(plan: Plan) -> io::Result<()> {
         let (helper, orders) =
             (Arc::new(Helper::start(&plan, served)?), UnixListener::from_std(orders)?);
         loop {
-            let Ok((stream, _)) = orders.accept().await else {
-                sleep(ACCEPT_AGAIN).await;
-                continue;
-            };
+            let stream = next_connection(|| orders.accept()).await;
             tokio::spawn(helper.clone().answer(stream));
         }
     })

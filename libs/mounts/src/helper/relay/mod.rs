@@ -22,11 +22,11 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use reqwest::Body;
-use tokio::{net::TcpListener, time::sleep};
+use tokio::net::TcpListener;
 
 use self::rule::{Asked, Confines, Effect, Passed};
 use super::{Upstream, Writes};
-use crate::{ACCEPT_AGAIN, Plan};
+use crate::{Plan, accept::next_connection};
 
 const DOCUMENT_BYTES: usize = 1 << 20;
 
@@ -52,10 +52,7 @@ pub fn start(
     let relay = Arc::new(Relay { confines, speaks_gcs, endpoint, upstream, writes });
     tokio::spawn(async move {
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                sleep(ACCEPT_AGAIN).await;
-                continue;
-            };
+            let stream = next_connection(|| listener.accept()).await;
             let (relay, _) = (relay.clone(), stream.set_nodelay(true));
             let service = service_fn(move |request| relay.clone().answer(request));
             tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
