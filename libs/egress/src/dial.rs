@@ -12,7 +12,7 @@ use std::{
 use berth_network::Fence;
 use berth_rules::Host;
 use futures::{StreamExt, stream::FuturesUnordered};
-use parking_lot::{Mutex, MutexGuard, RwLock};
+use parking_lot::{Mutex, RwLock};
 use rustls::{ClientConfig, RootCertStore, client::Resumption, pki_types::ServerName};
 use tokio::{
     net::TcpStream,
@@ -84,16 +84,12 @@ impl Outside {
 pub struct Recent(Mutex<HashMap<String, (Instant, Vec<IpAddr>)>>);
 
 impl Recent {
-    fn names(&self) -> MutexGuard<'_, HashMap<String, (Instant, Vec<IpAddr>)>> {
-        self.0.lock()
-    }
-
     fn get(&self, name: &str) -> Option<Vec<IpAddr>> {
-        self.names().get(name).filter(|(time, _)| time.elapsed() < RECENT).map(|it| it.1.clone())
+        self.0.lock().get(name).filter(|(time, _)| time.elapsed() < RECENT).map(|it| it.1.clone())
     }
 
     fn put(&self, name: &str, addresses: Vec<IpAddr>) {
-        let mut names = self.names();
+        let mut names = self.0.lock();
         if names.len() >= RECENT_NAMES {
             names.clear();
         }

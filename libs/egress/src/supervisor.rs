@@ -27,7 +27,7 @@ use berth_network::Doors;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use ipnet::IpNet;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::{
     process::Command,
     sync::{Notify, mpsc, oneshot},
@@ -103,7 +103,7 @@ impl Proxy {
     /// Replaces the list of the mesh's own listeners, which are always refused. Port 0 stands for
     /// every port, and an unspecified address for all of this machine's.
     pub fn shun(&self, mesh: Vec<SocketAddr>) {
-        let mut state = self.state();
+        let mut state = self.0.state.lock();
         if state.mesh != mesh {
             state.mesh = mesh;
             state.order(self.bounds(&state.mesh), None);
@@ -113,7 +113,7 @@ impl Proxy {
     /// Serves one sandbox, denying all, until the result is dropped. `key` comes back with its
     /// events, also those that follow the drop.
     pub fn admit(&self, key: Uuid, doors: Doors) -> Admission {
-        let mut state = self.state();
+        let mut state = self.0.state.lock();
         state.last_number += 1;
         let (number, doors) = (state.last_number, Arc::new(doors));
         let key = Bytes::copy_from_slice(key.as_bytes());
@@ -121,10 +121,6 @@ impl Proxy {
         state.order(Change::Admit(seat.clone()), Some(doors.clone()));
         state.admitted.insert(number, (seat, doors));
         Admission { proxy: self.clone(), number }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock()
     }
 
     fn bounds(&self, mesh: &[SocketAddr]) -> Change {
@@ -139,7 +135,7 @@ impl Proxy {
     /// The orders for a new process.
     fn begin(&self) -> mpsc::UnboundedReceiver<Queued> {
         let (sender, orders) = mpsc::unbounded_channel();
-        let mut state = self.state();
+        let mut state = self.0.state.lock();
         state.orders = Some(sender);
         state.order(self.bounds(&state.mesh), None);
         for (seat, doors) in state.admitted.values() {
@@ -157,7 +153,7 @@ impl Proxy {
         loop {
             let began = Instant::now();
             let Err(error) = self.run(orders, audit).await;
-            for (attempt_uid, key) in std::mem::take(&mut self.state().attempts) {
+            for (attempt_uid, key) in std::mem::take(&mut self.0.state.lock().attempts) {
                 let unknown = Outcome { attempt_uid, answer: None, unsent: false };
                 tokio::spawn((self.0.ledger)(key, Matter::Outcome(unknown)));
             }
@@ -242,12 +238,12 @@ impl Proxy {
     fn consult(&self, key: Uuid, matter: Matter) {
         let (proxy, attempt) = (self.clone(), matter.attempt().to_owned());
         match matter {
-            Matter::Claim(_) => self.state().attempts.insert(attempt.clone(), key),
-            Matter::Outcome(_) => self.state().attempts.remove(&attempt),
+            Matter::Claim(_) => self.0.state.lock().attempts.insert(attempt.clone(), key),
+            Matter::Outcome(_) => self.0.state.lock().attempts.remove(&attempt),
         };
         tokio::spawn(async move {
             let ruling = (proxy.0.ledger)(key, matter).await;
-            let mut state = proxy.state();
+            let mut state = proxy.0.state.lock();
             if ruling.kind() != ruling::Kind::Send {
                 state.attempts.remove(&attempt);
             }
@@ -267,7 +263,7 @@ impl Admission {
     /// cut.
     pub async fn grant(&self, grant: Grant) {
         let done = {
-            let mut state = self.proxy.state();
+            let mut state = self.proxy.0.state.lock();
             let Some((seat, _)) = state.admitted.get_mut(&self.number) else { return };
             seat.grant = grant;
             let change = Change::Grant(seat.clone());
@@ -279,7 +275,7 @@ impl Admission {
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        let mut state = self.proxy.state();
+        let mut state = self.proxy.0.state.lock();
         state.admitted.remove(&self.number);
         state.order(Change::Release(self.number), None);
     }

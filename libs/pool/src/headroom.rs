@@ -6,7 +6,6 @@
 use std::{collections::HashMap, io};
 
 use berth_sys::btrfs;
-use parking_lot::MutexGuard;
 use uuid::Uuid;
 
 use crate::{Area, Pool, quota::group};
@@ -22,7 +21,7 @@ impl Pool {
     /// Raises the limit of a tenant who is near it, and says whether it did. If so,
     /// [`Self::close_headroom`] must follow.
     pub fn open_headroom(&self, tenant: Uuid) -> io::Result<bool> {
-        let mut users = self.headroom_users();
+        let mut users = self.headroom.lock();
         let limit = self.storage_limit(tenant)?;
         if self.claimed_by(tenant)? + HEADROOM < limit {
             return Ok(false);
@@ -33,7 +32,7 @@ impl Pool {
     }
 
     pub fn close_headroom(&self, tenant: Uuid) -> io::Result<()> {
-        let mut users = self.headroom_users();
+        let mut users = self.headroom.lock();
         match users.remove(&tenant) {
             Some(count @ 2..) => _ = users.insert(tenant, count - 1),
             _ => self.put_storage_limit(tenant, self.storage_limit(tenant)?, false)?,
@@ -47,7 +46,7 @@ impl Pool {
     }
 
     pub(crate) fn set_storage_limit(&self, tenant: Uuid, limit: u64) -> io::Result<()> {
-        let users = self.headroom_users();
+        let users = self.headroom.lock();
         self.put_storage_limit(tenant, limit, users.contains_key(&tenant))
     }
 
@@ -65,9 +64,5 @@ impl Pool {
     fn claimed_by(&self, tenant: Uuid) -> io::Result<u64> {
         let figures = ["referenced", "rsv_data", "rsv_meta_pertrans", "rsv_meta_prealloc"];
         figures.into_iter().map(|figure| self.storage_figure(tenant, figure)).sum()
-    }
-
-    fn headroom_users(&self) -> MutexGuard<'_, Users> {
-        self.headroom.lock()
     }
 }

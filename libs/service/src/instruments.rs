@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::{FutureExt, future, future::BoxFuture};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
@@ -66,12 +66,8 @@ struct Registered {
 }
 
 impl Instruments {
-    fn registered(&self) -> MutexGuard<'_, Registered> {
-        self.0.lock()
-    }
-
     pub fn counters(&self, metric: Metric) -> Counters {
-        self.registered().counters.entry(metric).or_default().clone()
+        self.0.lock().counters.entry(metric).or_default().clone()
     }
 
     /// Has each scrape call `read`.
@@ -83,11 +79,11 @@ impl Instruments {
     {
         let source =
             move || read(subject.clone()).map(|read| read.map_err(|e| e.to_string())).boxed();
-        self.registered().sources.push(Arc::new(source));
+        self.0.lock().sources.push(Arc::new(source));
     }
 
     pub(crate) async fn read(&self) -> Registry {
-        let Registered { sources, counters } = self.registered().clone();
+        let Registered { sources, counters } = self.0.lock().clone();
         let reads = Vec::from_iter(sources.iter().map(|it| tokio::time::timeout(PATIENCE, it())));
         let (mut readings, mut unread) = (Vec::new(), 0.0);
         for read in future::join_all(reads).await {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::RwLock;
 
 use crate::{
     Archive, Error, Result,
@@ -66,27 +66,19 @@ struct State {
 
 impl fmt::Debug for Index {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "Index({} packs)", self.read().seen.len())
+        write!(formatter, "Index({} packs)", self.0.read().seen.len())
     }
 }
 
 impl Index {
     pub(crate) fn find(&self, id: Id) -> Option<Ref> {
-        self.read().known.find(id)
+        self.0.read().known.find(id)
     }
 
     pub(crate) fn add(&self, pack: PackId, ids: impl IntoIterator<Item = Id>) {
-        let mut state = self.write();
+        let mut state = self.0.write();
         state.seen.insert(pack);
         ids.into_iter().for_each(|id| state.known.insert(Ref { id, pack }));
-    }
-
-    fn read(&self) -> RwLockReadGuard<'_, State> {
-        self.0.read()
-    }
-
-    fn write(&self) -> RwLockWriteGuard<'_, State> {
-        self.0.write()
     }
 }
 
@@ -94,17 +86,17 @@ impl Archive {
     /// Adds the packs that `index` has not seen, newest first, until it can hold no more.
     pub async fn refresh(&self, index: &Index) -> Result<()> {
         let reader = &self.reader;
-        let mut gone = index.read().seen.clone();
+        let mut gone = index.0.read().seen.clone();
         let listed = layout::list(&*reader.store, &reader.layout.packs()).await?;
         let listed: Vec<_> =
             listed.into_iter().rev().map(|(id, size)| (PackId(id), size)).collect();
         listed.iter().for_each(|(id, _)| _ = gone.remove(id));
         if !gone.is_empty() {
             // New trees must not inherit the loss of a pack.
-            *index.write() = State::default();
+            *index.0.write() = State::default();
         }
         let unseen: Vec<_> = {
-            let state = index.read();
+            let state = index.0.read();
             listed.into_iter().filter(|(id, _)| !state.seen.contains(id)).collect()
         };
         let mut packs = stream::iter(unseen.clone())
@@ -124,7 +116,7 @@ impl Archive {
                 Err(error) => return Err(error),
             }
         }
-        index.write().seen.extend(unseen.into_iter().map(|(id, _)| id));
+        index.0.write().seen.extend(unseen.into_iter().map(|(id, _)| id));
         Ok(())
     }
 }

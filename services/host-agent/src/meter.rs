@@ -14,7 +14,7 @@ use berth_api::{
 };
 use berth_pool::Area;
 use berth_service::{Metric, Reading, uid::TenantUid};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::{error::Result, host::Host, sandbox::Run};
@@ -33,12 +33,6 @@ const LAG: Metric = Metric("durability_lag_seconds", "How late its latest durabl
 /// The last readings of runs that have ended, until the scheduler has them.
 #[derive(Default)]
 pub struct Ended(Mutex<HashMap<String, Meter>>);
-
-impl Ended {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Meter>> {
-        self.0.lock()
-    }
-}
 
 impl Host {
     fn read(&self, run: &Run) -> Meter {
@@ -59,7 +53,7 @@ impl Host {
 
     /// Before its processes are killed, since its network goes with them.
     pub fn read_for_the_last_time(&self, run: &Run) {
-        let (last, mut ended) = (self.read(run), self.ended.lock());
+        let (last, mut ended) = (self.read(run), self.ended.0.lock());
         if ended.len() < MOST_ENDED {
             ended.entry(last.run_uid.clone()).or_insert(last);
         }
@@ -94,7 +88,7 @@ impl Host {
 
     pub async fn record_usage(self) -> Result<()> {
         let running = self.read_meters(None).await?;
-        let mut meters = self.ended.lock().clone();
+        let mut meters = self.ended.0.lock().clone();
         let ended = Vec::from_iter(meters.keys().cloned());
         running
             .into_iter()
@@ -102,7 +96,7 @@ impl Host {
         for some in Vec::from_iter(meters.into_values()).chunks(METERS_PER_CALL) {
             self.send_usage(some.into(), Vec::new()).await?;
         }
-        ended.iter().for_each(|run| _ = self.ended.lock().remove(run));
+        ended.iter().for_each(|run| _ = self.ended.0.lock().remove(run));
 
         let mut storage = self.blocking(Self::read_storage).await?;
         while !storage.is_empty() {
@@ -122,7 +116,7 @@ impl Host {
     }
 
     pub async fn record_last_usage(&self) {
-        if !self.ended.lock().is_empty() {
+        if !self.ended.0.lock().is_empty() {
             tokio::time::timeout(AT_SHUTDOWN, self.clone().record_usage()).await.ok();
         }
     }

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, io, time::Duration};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 const LONGEST: Duration = Duration::from_secs(10);
@@ -17,7 +17,7 @@ struct Place<'a>(&'a Handshakes, u64);
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.lock().1.remove(&self.1);
+        self.0.0.lock().1.remove(&self.1);
     }
 }
 
@@ -35,7 +35,7 @@ impl Handshakes {
 
     fn enter(&self) -> (Place<'_>, oneshot::Receiver<()>) {
         let (keep, displaced) = oneshot::channel();
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         let (count, pending) = &mut *state;
         *count += 1;
         pending.insert(*count, keep);
@@ -43,10 +43,6 @@ impl Handshakes {
             pending.pop_first();
         }
         (Place(self, *count), displaced)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, (u64, BTreeMap<u64, oneshot::Sender<()>>)> {
-        self.0.lock()
     }
 }
 
@@ -64,8 +60,8 @@ mod tests {
         assert!(waiting.iter_mut().all(|handshake| handshake.now_or_never().is_none()));
         handshakes.run(future::ok::<(), io::Error>(())).await.unwrap();
         assert_eq!(waiting.remove(0).await.unwrap_err().kind(), io::ErrorKind::Other);
-        assert_eq!(handshakes.lock().1.len(), MOST - 1);
+        assert_eq!(handshakes.0.lock().1.len(), MOST - 1);
         drop(waiting);
-        assert!(handshakes.lock().1.is_empty());
+        assert!(handshakes.0.lock().1.is_empty());
     }
 }
