@@ -4,7 +4,9 @@ use std::{
     fs,
     io::{self, Write},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::OnceLock,
 };
 
 use berth_sys::namespace;
@@ -31,6 +33,9 @@ const MEMORIES: [(&str, &str); 7] = [
     ("udp_timeout_stream", "10"),
 ];
 
+static IP: Program = Program { name: "ip", read_from: "-batch", path: OnceLock::new() };
+static NFT: Program = Program { name: "nft", read_from: "--file", path: OnceLock::new() };
+
 /// Serves one instance: its runtime takes the guest's address away.
 pub struct Network {
     guest: OwnedFd,
@@ -54,9 +59,9 @@ impl Network {
                  link set eth0 up
                  neighbor add {GUEST} lladdr {GUEST_MAC} dev eth0 nud permanent"
             );
-            run("ip", "-batch", &script)?;
+            IP.run(&script)?;
             let names = format!("define guest = {GUEST}\ndefine tcp_door = {TCP_DOOR}");
-            run("nft", "--file", &format!("{names}\n{}", include_str!("gate.nft")))?;
+            NFT.run(&format!("{names}\n{}", include_str!("gate.nft")))?;
             MEMORIES.iter().try_for_each(|(name, seconds)| {
                 fs::write(format!("/proc/sys/net/netfilter/nf_conntrack_{name}"), seconds)
             })
@@ -70,7 +75,7 @@ impl Network {
                  route add default via {GATEWAY}"
             );
             disable_ipv6("eth0")?;
-            run("ip", "-batch", &script)
+            IP.run(&script)
         })?;
         Ok(Self { guest, gate: Gate(gate) })
     }
@@ -98,7 +103,7 @@ pub fn with_tap(network: Option<Network>, user: u32) -> io::Result<OwnedFd> {
     let inside = network.map_or_else(namespace::new_network, |network| Ok(network.guest))?;
     namespace::in_network(inside.as_fd(), || {
         disable_ipv6("default")?;
-        run("ip", "-batch", &script)
+        IP.run(&script)
     })?;
     Ok(inside)
 }
@@ -106,7 +111,7 @@ pub fn with_tap(network: Option<Network>, user: u32) -> io::Result<OwnedFd> {
 /// A namespace with loopback, and no way out.
 pub fn loopback_only() -> io::Result<OwnedFd> {
     let network = namespace::new_network()?;
-    namespace::in_network(network.as_fd(), || run("ip", "-batch", "link set lo up"))?;
+    namespace::in_network(network.as_fd(), || IP.run("link set lo up"))?;
     Ok(network)
 }
 
@@ -118,19 +123,37 @@ fn disable_ipv6(interface: &str) -> io::Result<()> {
     }
 }
 
-fn run(program: &str, read_from: &str, script: &str) -> io::Result<()> {
-    let cannot = |error| io::Error::other(format!("cannot run {program}: {error}"));
-    // Given a bare name and an environment of its own, `Command` would fork this whole process.
-    let mut command =
-        Command::new(which::which(program).map_err(io::Error::other).map_err(cannot)?);
-    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    command.args([read_from, "-"]).stdin(Stdio::piped()).stdout(Stdio::null());
-    let mut child = command.stderr(Stdio::piped()).spawn().map_err(cannot)?;
-    let written = writeln!(child.stdin.take().expect("it is piped"), "{script}");
-    let output = child.wait_with_output()?;
-    if output.status.success() {
-        return written;
+struct Program {
+    name: &'static str,
+    /// The flag that names its script.
+    read_from: &'static str,
+    path: OnceLock<PathBuf>,
+}
+
+impl Program {
+    /// Searches the PATH only until it has been found.
+    fn find(&self) -> io::Result<&Path> {
+        if let Some(path) = self.path.get() {
+            return Ok(path);
+        }
+        let found = which::which(self.name).map_err(io::Error::other)?;
+        Ok(self.path.get_or_init(|| found).as_path())
     }
-    let said = String::from_utf8_lossy(&output.stderr);
-    Err(io::Error::other(format!("{program} failed ({}): {}", output.status, said.trim())))
+
+    fn run(&self, script: &str) -> io::Result<()> {
+        let program = self.name;
+        let cannot = |error| io::Error::other(format!("cannot run {program}: {error}"));
+        // Given a bare name and an environment of its own, `Command` would fork this whole process.
+        let mut command = Command::new(self.find().map_err(cannot)?);
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.args([self.read_from, "-"]).stdin(Stdio::piped()).stdout(Stdio::null());
+        let mut child = command.stderr(Stdio::piped()).spawn().map_err(cannot)?;
+        let written = writeln!(child.stdin.take().expect("it is piped"), "{script}");
+        let output = child.wait_with_output()?;
+        if output.status.success() {
+            return written;
+        }
+        let said = String::from_utf8_lossy(&output.stderr);
+        Err(io::Error::other(format!("{program} failed ({}): {}", output.status, said.trim())))
+    }
 }
