@@ -26,6 +26,8 @@ use crate::{
 
 const FILE_MODE: u32 = 0o644;
 const SYMLINK_DEPTH: usize = 40;
+/// Chunks that have arrived are written together, since waking a thread is slow under gVisor.
+const BATCH: usize = 8;
 
 impl Files {
     /// Makes a file in place, for when no other name may be written. One that exists is left alone.
@@ -49,16 +51,17 @@ impl Files {
         &self,
         path: PathBuf,
         mode: Option<u32>,
-        mut upload: impl Upload,
+        upload: impl Upload,
     ) -> Result<FileInfo, Fault> {
         check_mode(mode)?;
         let user = self.image_user.clone();
+        let mut upload = upload.try_ready_chunks(BATCH).map_err(|failed| failed.1);
         // A draft that is dropped is removed, which may block: so it is never dropped here.
         uninterrupted(async move {
             let mut draft = blocking(|| Draft::create(path)).await?;
             loop {
                 match upload.try_next().await {
-                    Ok(Some(data)) => draft = blocking(move || draft.append(&data)).await?,
+                    Ok(Some(batch)) => draft = blocking(move || draft.append(&batch)).await?,
                     end => {
                         return blocking(move || end.and_then(|_| draft.commit(mode, &user))).await;
                     }
@@ -90,8 +93,9 @@ impl Draft {
         Ok(Self { file: file.map_err(at(&path))?, path, target })
     }
 
-    fn append(self, data: &[u8]) -> Result<Self, Fault> {
-        self.file.as_file().write_all(data).map_err(at(&self.path))?;
+    fn append(self, batch: &[Bytes]) -> Result<Self, Fault> {
+        let mut file = self.file.as_file();
+        batch.iter().try_for_each(|data| file.write_all(data)).map_err(at(&self.path))?;
         Ok(self)
     }
 
