@@ -16,9 +16,13 @@ use std::{
 };
 
 use berth_api::policy::v1::{AuditEvent, Scope};
-use berth_sys::{command::reap, fuse::new_mount, socket::ShortPath};
+use berth_sys::{
+    command::reap,
+    fuse::new_mount,
+    socket::{ShortPath, receive_message, send_message},
+};
 
-use crate::wire::{self, Answer, Order, Request, Stale};
+use crate::wire::{Answer, Order, Request, Stale};
 
 const SOCKET: &str = "scope.sock";
 const LOG: &str = "scope.log";
@@ -116,8 +120,8 @@ impl Filter {
         let answer = self.socket().and_then(UnixStream::connect).and_then(|stream| {
             stream.set_read_timeout(Some(patience))?;
             stream.set_write_timeout(Some(patience))?;
-            wire::send(&stream, &Request { order: Some(order) })?;
-            wire::receive::<Answer>(&stream)
+            send_message(&stream, &Request { order: Some(order) })?;
+            receive_message::<Answer>(&stream, u64::MAX)
         });
         match answer {
             Ok(Answer { failure: Some(failure), .. }) => Err(Error::Failed(failure)),

@@ -17,6 +17,7 @@ use std::{
 };
 
 use berth_rules::Scope;
+use berth_sys::socket::{receive_message, send_message};
 use fuser::{Config, Notifier, Session, SessionACL};
 use rustix::{
     fs::Mode,
@@ -28,7 +29,7 @@ use crate::{
     fuse::Fuse,
     tree::Tree,
     view::View,
-    wire::{self, Answer, Order, Request},
+    wire::{Answer, Order, Request},
 };
 
 const THREADS: usize = 4;
@@ -91,7 +92,7 @@ fn confine(tree: &Path) -> io::Result<OwnedFd> {
 
 fn answer(stream: &UnixStream, view: &View, kernel: &Notifier) -> io::Result<()> {
     let mut answer = Answer { given: true, ..Answer::default() };
-    let done = match wire::receive::<Request>(stream)?.order {
+    let done = match receive_message::<Request>(stream, u64::MAX)?.order {
         Some(Order::Enforce(scope)) => Scope::compile_at_most(&scope, usize::MAX)
             .map_err(io::Error::other)
             .and_then(|scope| view.enforce(scope, kernel))
@@ -106,5 +107,5 @@ fn answer(stream: &UnixStream, view: &View, kernel: &Notifier) -> io::Result<()>
         None => Err(io::Error::other("it is of an earlier release, and does not know the order")),
     };
     answer.failure = done.err().map(|error| error.to_string());
-    wire::send(stream, &answer)
+    send_message(stream, &answer)
 }

@@ -1,12 +1,6 @@
 //! What is said to a filter: one request and one answer on each connection. A filter may be older
 //! than the agent that asks, so fields are added and never changed.
 
-use std::{
-    io::{self, Read, Write},
-    net::Shutdown,
-    os::unix::net::UnixStream,
-};
-
 use berth_api::policy::v1::{AuditEvent, Scope};
 use prost::{Enumeration, Message, Oneof};
 
@@ -52,15 +46,4 @@ pub enum Stale {
     Handles = 1,
     /// It has seen a name that is now hidden, or has missed one that no longer is.
     Names = 2,
-}
-
-pub fn send(mut stream: &UnixStream, message: &impl Message) -> io::Result<()> {
-    stream.write_all(&message.encode_to_vec())?;
-    stream.shutdown(Shutdown::Write)
-}
-
-pub fn receive<M: Message + Default>(mut stream: &UnixStream) -> io::Result<M> {
-    let mut bytes = Vec::new();
-    stream.read_to_end(&mut bytes)?;
-    Ok(M::decode(&*bytes)?)
 }

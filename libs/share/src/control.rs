@@ -3,8 +3,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
-    net::Shutdown,
+    io,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::{UnixListener, UnixStream},
@@ -14,13 +13,13 @@ use std::{
     time::Duration,
 };
 
-use berth_sys::socket::{ShortPath, send_with};
+use berth_sys::socket::{ShortPath, receive_message, send_message, send_with};
 use prost::{Enumeration, Message, Oneof};
 
 const SOCKET: &str = "share.sock";
 /// For orders that open or look at every file that the guest knows.
 const PATIENCE: Duration = Duration::from_secs(120);
-const ANSWER_BYTES: u64 = 64 << 20;
+pub(crate) const MESSAGE_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -135,8 +134,8 @@ impl Server {
         let stream = UnixStream::connect(ShortPath::new(&self.0, SOCKET)?)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         send_with(&stream, with)?;
-        send(&stream, &Request { side: side.into(), order: Some(order) })?;
-        match receive(&stream)? {
+        send_message(&stream, &Request { side: side.into(), order: Some(order) })?;
+        match receive_message(&stream, MESSAGE_BYTES)? {
             Answer { report: Some(report), .. } => Ok(report),
             Answer { deleted_file: Some(path), .. } => Err(Error::DeletedFile(path)),
             Answer { failure, .. } if failure.is_empty() => {
@@ -145,15 +144,4 @@ impl Server {
             Answer { failure, .. } => Err(Error::Failed(failure)),
         }
     }
-}
-
-pub(crate) fn send(mut stream: &UnixStream, message: &impl Message) -> io::Result<()> {
-    stream.write_all(&message.encode_to_vec())?;
-    stream.shutdown(Shutdown::Write)
-}
-
-pub(crate) fn receive<M: Message + Default>(stream: &UnixStream) -> io::Result<M> {
-    let mut bytes = Vec::new();
-    stream.take(ANSWER_BYTES).read_to_end(&mut bytes)?;
-    Ok(M::decode(&*bytes)?)
 }

@@ -14,12 +14,12 @@ use std::{
     thread,
 };
 
-use berth_sys::socket::receive_with;
+use berth_sys::socket::{receive_message, receive_with, send_message};
 
 use crate::{
     confine::confine,
     connection::Connection,
-    control::{self, Answer, Error, Order, Report, Request, Side},
+    control::{Answer, Error, MESSAGE_BYTES, Order, Report, Request, Side},
     share::Share,
 };
 
@@ -50,7 +50,8 @@ pub fn serve(user: u32, most_names: usize) -> io::Result<Infallible> {
 }
 
 fn answer(stream: &UnixStream, shares: &mut [Served; 2]) -> io::Result<()> {
-    let (descriptor, request) = (receive_with(stream)?, control::receive::<Request>(stream)?);
+    let descriptor = receive_with(stream)?;
+    let request = receive_message::<Request>(stream, MESSAGE_BYTES)?;
     let mut answer = Answer::default();
     match shares[request.side() as usize].obey(request.order, descriptor) {
         Ok(report) => answer.report = Some(report),
@@ -58,7 +59,7 @@ fn answer(stream: &UnixStream, shares: &mut [Served; 2]) -> io::Result<()> {
         Err(Error::Failed(why)) => answer.failure = why,
         Err(Error::Io(error)) => answer.failure = error.to_string(),
     }
-    control::send(stream, &answer)
+    send_message(stream, &answer)
 }
 
 impl Served {

@@ -1,13 +1,18 @@
-//! Unix sockets in deep directories, and passing descriptors over them.
+//! Unix sockets in deep directories, and passing descriptors and messages over them.
 
 use std::{
     fs::File,
-    io::{self, IoSlice, IoSliceMut},
+    io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    net::Shutdown,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     path::{Path, PathBuf},
 };
 
+use prost::Message;
 use rustix::{
     cmsg_space,
     net::{
@@ -40,6 +45,22 @@ impl AsRef<Path> for ShortPath {
     fn as_ref(&self) -> &Path {
         &self.path
     }
+}
+
+/// Sends the last thing that this end has to say: the end of the stream is the end of the message.
+pub fn send_message(mut stream: &UnixStream, message: &impl Message) -> io::Result<()> {
+    stream.write_all(&message.encode_to_vec())?;
+    stream.shutdown(Shutdown::Write)
+}
+
+/// Takes what [`send_message`] sent, and reads no more than `most_bytes`.
+pub fn receive_message<M: Message + Default>(
+    stream: &UnixStream,
+    most_bytes: u64,
+) -> io::Result<M> {
+    let mut bytes = Vec::new();
+    stream.take(most_bytes).read_to_end(&mut bytes)?;
+    Ok(M::decode(&*bytes)?)
 }
 
 /// Sends one zero byte, and with it a descriptor if there is one.
