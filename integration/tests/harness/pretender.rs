@@ -1,4 +1,4 @@
-//! The real runtime, behind scripts that can claim a later version.
+//! The real runtime, behind scripts that can claim a later version or hold a call up.
 
 use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
@@ -18,20 +18,29 @@ impl Pretender {
 
     /// `condition` is a shell's, in which `$here` is the directory.
     pub fn when(condition: &str) -> Self {
+        let words = if in_microvms() { "Firecracker v" } else { "runsc version release-" };
+        let version = Self::VERSION;
+        Self::first(&format!(
+            r#"[ "$1" = --version ] && {condition} && exec echo {words}{version}"#
+        ))
+    }
+
+    /// Runs the shell's `commands` before each call, with its arguments and with `$here`.
+    pub fn first(commands: &str) -> Self {
         let directory = TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap();
         let of = |variable| (variable, PathBuf::from(env::var_os(variable).unwrap()));
-        let (real, words) = match in_microvms() {
-            true => (["BERTH_FIRECRACKER", "BERTH_JAILER"].map(of).into(), "Firecracker v"),
-            false => (vec![("BERTH_RUNSC", Programs::runsc())], "runsc version release-"),
+        let real = match in_microvms() {
+            true => Vec::from(["BERTH_FIRECRACKER", "BERTH_JAILER"].map(of)),
+            false => vec![("BERTH_RUNSC", Programs::runsc())],
         };
         let stand_in = |program: &PathBuf| directory.path().join(program.file_name().unwrap());
-        let (here, runtime, version) = (directory.path(), &real[0].1, Self::VERSION);
+        let (here, runtime) = (directory.path(), &real[0].1);
         for (_, program) in &real {
             // The jailer must be given the VMM itself.
             let script = format!(
                 r#"#!/bin/sh
                 here={here:?}
-                [ "$1" = --version ] && {condition} && exec echo {words}{version}
+                {commands}
                 for word; do shift; [ "$word" = {:?} ] && word={runtime:?}; set -- "$@" "$word"; done
                 exec {program:?} "$@""#,
                 stand_in(runtime)

@@ -1,18 +1,16 @@
 //! Drivers that die, keys that stop working, and agents that restart.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
 
 use berth_api::{
     Reason,
     mount::v1::mount::{Pinning, State},
 };
 use berth_client::MountDriver;
-use berth_dev::Programs;
 use rustix::process::{Pid, Signal, kill_process};
-use tempfile::TempDir;
 
 use super::{Owner, SETTINGS, Store, for_each_driver};
-use crate::harness::{Mesh, Shell, Tenant, eventually, refused};
+use crate::harness::{Mesh, Pretender, Shell, Tenant, eventually, refused};
 
 for_each_driver!(a_dead_driver_is_started_again_under_its_sandbox:
     s3fs = S3fs; slow rclone = Rclone, gcsfuse = Gcsfuse, pin = Pin);
@@ -41,17 +39,13 @@ async fn a_dead_driver_is_started_again_under_its_sandbox(driver: MountDriver) {
 
 #[tokio::test]
 async fn a_driver_that_dies_while_runsc_loads_memory_costs_no_process() {
-    let directory = TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap();
-    let [runsc, hold, held] = ["runsc", "hold", "held"].map(|name| directory.path().join(name));
-    let script = format!(
-        r#"#!/bin/sh
-        case " $* " in *" restore "*) mv {hold:?} {held:?}; while [ -e {held:?} ]; do sleep 0.05; done; esac
-        exec {:?} "$@""#,
-        Programs::runsc()
+    let pretender = Pretender::first(
+        r#"case " $* " in *" restore "*)
+            mv $here/hold $here/held; while [ -e $here/held ]; do sleep 0.05; done
+        esac"#,
     );
-    fs::write(&runsc, script).unwrap();
-    fs::set_permissions(&runsc, fs::Permissions::from_mode(0o755)).unwrap();
-    let mesh = Mesh::private(|dev| _ = dev.envs(SETTINGS).env("BERTH_RUNSC", &runsc));
+    let [hold, held] = ["hold", "held"].map(|name| pretender.directory.path().join(name));
+    let mesh = Mesh::private(|dev| _ = dev.envs(SETTINGS).envs(pretender.variables.clone()));
     let store = Store::start();
     let owner = Owner::of(Tenant::on(&mesh).await.patient(), &store, false).await;
     owner.put("a", "one").await;
