@@ -5,7 +5,7 @@ use berth_api::{
     scheduler::v1::sandbox::State,
     snapshot::v1::{finding::Problem, lint_response::Report},
 };
-use berth_client::{LintRequest, LintSummary, Volume};
+use berth_client::{BeginSessionRequest, LintRequest, LintSummary, Volume};
 
 use crate::{
     cli::User,
@@ -75,6 +75,23 @@ async fn only_a_running_sandbox_has_its_scratch_listed_and_none_is_woken() {
     tenant.pause_sandbox("box").await.unwrap();
     has_only_the_link("box").await;
     assert_eq!(tenant.state_of("box").await, State::Paused);
+}
+
+#[tokio::test]
+async fn the_handoff_that_a_session_named_is_the_default() {
+    let tenant = with_box().await;
+    tenant.sh("box", "echo done > NOTES; touch -d 2001-01-01 NOTES; echo later > work").await;
+    assert_eq!(tenant.findings("box").await.0, [(Problem::MissingHandoff, "PROGRESS.md".into())]);
+
+    let (sandbox, handoff) = ("box".into(), "NOTES".into());
+    let begin = BeginSessionRequest { sandbox, handoff, ..Default::default() };
+    tenant.begin_session_with(begin).await.unwrap();
+    for name in ["box", "volumes/box"] {
+        assert_eq!(tenant.findings(name).await.0, [(Problem::StaleHandoff, "NOTES".into())]);
+    }
+    let named = LintRequest { name: "box".into(), handoff: "work".into(), ..Default::default() };
+    let reports = all(tenant.lint_with(named).await.unwrap()).await;
+    assert!(matches!(reports[0].report, Some(Report::Summary(_))), "{reports:?}");
 }
 
 #[tokio::test]

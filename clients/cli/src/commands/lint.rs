@@ -19,7 +19,7 @@ use crate::{
 pub struct Lint {
     /// A sandbox, volume or snapshot
     name: String,
-    /// The file that says where the work stands [default: PROGRESS.md]
+    /// The file that says where the work stands [default: the sessions', or PROGRESS.md]
     #[arg(long, value_name = "PATH")]
     handoff: Option<OsString>,
     /// Leaves out a file or directory of /workspace; may be repeated

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use berth_api::{
     Fault,
-    mesh::v1::{ListScratchRequest, ListScratchResponse},
+    limits::HANDOFF,
+    mesh::v1::{DescribeSessionRequest, ListScratchRequest, ListScratchResponse},
     name,
 };
 use berth_lint::{FILE_BYTES, Finding, Handoff, Linter};
@@ -15,7 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
 use super::{
     fault,
-    survey::{FILES_PER_TENANT, Subject, Survey, read_whole},
+    survey::{FILES_PER_TENANT, Subject, Survey, look_again, read_whole},
 };
 use crate::Snapshots;
 
@@ -39,12 +40,16 @@ impl Snapshots {
         &self,
         tenant: TenantUid,
         name: (name::Kind, &str),
-        handoff: Vec<u8>,
+        handoff: Option<Vec<u8>>,
         selection: Selection,
     ) -> Result<BoxStream<'static, Result<Report>>> {
         let survey = Survey::open(self, tenant)?;
         let subject = survey.find(name).await?;
         let (stored, root) = survey.store(&subject).await?;
+        let handoff = match handoff {
+            Some(named) => named,
+            None => self.usual_handoff(tenant, &subject).await.map_err(look_again)?.into_bytes(),
+        };
         let scratch = self.list_scratch(subject).await?;
         let mounts = stored.source.0.machine.into_iter().flat_map(|machine| machine.mounts);
         let linter =
@@ -69,6 +74,15 @@ impl Snapshots {
             Ok(Some((stream::iter(reports).map(Ok), open)))
         });
         Ok(survey.send(reports.try_flatten(), [stored.uid]))
+    }
+
+    /// The one that a volume's sessions go by. A snapshot has no sessions.
+    async fn usual_handoff(&self, tenant: TenantUid, subject: &Subject) -> Result<String> {
+        let Subject::Live(source) = subject else { return Ok(HANDOFF.into()) };
+        let (tenant_uid, volume_uid) = (tenant.into(), source.volume_uid.clone());
+        let request = DescribeSessionRequest { tenant_uid, volume_uid, ..Default::default() };
+        let remembered = self.mesh.volumes().describe_session(request).await?.into_inner().handoff;
+        Ok(if remembered.is_empty() { HANDOFF.into() } else { remembered })
     }
 
     async fn list_scratch(&self, subject: Subject) -> Result<ListScratchResponse> {

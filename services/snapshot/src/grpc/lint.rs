@@ -1,6 +1,5 @@
 use berth_api::{
     Fault,
-    limits::HANDOFF,
     name::Kind,
     snapshot::v1::{self as api, finding, lint_response, lint_service_server::LintService},
 };
@@ -26,9 +25,11 @@ impl LintService for Snapshots {
         let (tenant, call) = Tenant::of(call)?;
         let kinds = Kind::WORKSPACES;
         let name = tenant.resolve("name", &call.name, kinds)?;
-        let handoff = if call.handoff.is_empty() { HANDOFF.into() } else { call.handoff };
-        let handoff = in_workspace("handoff", &[handoff])?.concat();
-        if handoff.is_empty() {
+        let handoff = match call.handoff.is_empty() {
+            true => None,
+            false => Some(in_workspace("handoff", &[call.handoff])?.concat()),
+        };
+        if handoff.as_ref().is_some_and(Vec::is_empty) {
             return Err(Fault::invalid("handoff", "must be a file in /workspace").into());
         }
         let except = in_workspace("excluded_paths", &call.excluded_paths)?;

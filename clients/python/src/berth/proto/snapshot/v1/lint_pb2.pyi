@@ -31,7 +31,9 @@ class LintRequest(_message.Message):
     name: _builtins.str
     """`sandboxes/{sandbox}`, `volumes/{volume}` or `snapshots/{snapshot}`."""
     handoff: _builtins.bytes
-    """The file that tells the next agent where the work stands, relative to /workspace. Default `PROGRESS.md`."""
+    """The file that tells the next agent where the work stands, relative to /workspace. Default: the one that
+    the volume remembers from its sessions, or else `PROGRESS.md`.
+    """
     @_builtins.property
     def excluded_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Files and directories to leave out, relative to /workspace. At most 100."""
