@@ -17,7 +17,9 @@ SPECIFICATION := every_call_is_as_the_published_specification_has_it
 UNSUPPLIED = firecracker:: $(if $(BERTH_FIRECRACKER_SPEC),,$(SPECIFICATION))
 
 DEBUG_ONLY := failpoints:: an_update_outlasts_a_crash_a_late_call_and_a_move \
-	processes_outlive_a_host_agent_that_dies_in_the_middle_of_a_first_scope
+	processes_outlive_a_host_agent_that_dies_in_the_middle_of_a_first_scope \
+	a_handover_that_is_cut_off_leaves_the_volume_closed
+IN_CONTAINERS := compose:: kubernetes::
 
 # Builds the programs and the black-box tests, optimized since they may be emulated, and names the tests.
 BLACK_BOX := cargo build --locked --workspace --release --bins --test mesh --message-format json-render-diagnostics | \
@@ -95,7 +97,8 @@ test-firecracker: setup
 	@echo "skipping $(DEBUG_ONLY): only a debug build has failpoints"
 	@echo "skipping the tests named while_runsc, which hold runsc up"
 	@echo "skipping soak::, which three emulated hosts are too slow for"
-	tests=$$($(BLACK_BOX)) && $(AS_ROOT) scripts/test-firecracker "$(TARGET)" "$$tests" $(addprefix --skip ,$(ABSENT) $(DEBUG_ONLY) while_runsc soak::) $(TESTS)
+	@echo "skipping $(IN_CONTAINERS): their hosts run gVisor, in Docker"
+	tests=$$($(BLACK_BOX)) && $(AS_ROOT) scripts/test-firecracker "$(TARGET)" "$$tests" $(addprefix --skip ,$(ABSENT) $(DEBUG_ONLY) $(IN_CONTAINERS) while_runsc soak::) $(TESTS)
 
 lint: lint-python
 	cargo fmt --all --check
