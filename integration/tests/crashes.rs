@@ -4,10 +4,12 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use berth_api::{
     Fault, Reason,
+    mesh::v1::{TakeHoldRequest, snapshot_mesh_service_client::SnapshotMeshServiceClient},
     scheduler::v1::{Sandbox, ending::Cause, sandbox::State},
     volume::v1::Volume,
 };
 use berth_client::{Source, command};
+use berth_dev::Member;
 use futures::future::try_join_all;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rustix::process::{Pid, Signal, kill_process};
@@ -127,21 +129,28 @@ async fn once_postgres_is_back_only_one_call_meets_a_connection_to_the_dead_one(
 }
 
 #[tokio::test]
-async fn a_create_that_is_overtaken_leaves_no_hold() {
-    let tenant = Tenant::on(&Mesh::private(|_| {})).await.patient();
+async fn a_hold_that_lands_after_its_holder_is_gone_is_dropped() {
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
     let mesh = &tenant.mesh;
-    let is_held = async || !sql(mesh, "SELECT 1 FROM snapshot.holds").await.is_empty();
-    mesh.signal("host-1", Signal::STOP);
-    let overtake = async {
-        eventually("the image is held", is_held).await;
-        // As if another replica had gone first, and its hold had been released before this one came.
-        let first =
-            "DELETE FROM scheduler.holders; UPDATE scheduler.sandboxes SET revision = revision + 1";
-        sql(mesh, first).await;
-        mesh.signal("host-1", Signal::CONT);
-    };
-    tokio::join!(tenant.sandbox("box"), overtake);
-    eventually("the hold is released", async || !is_held().await).await;
+    let none_is_held = async || sql(mesh, "SELECT 1 FROM snapshot.holds").await.is_empty();
+    let volume = tenant.sandbox("box").await.volume_uid;
+    let operation = sql(mesh, "SELECT creation FROM scheduler.sandboxes").await;
+    eventually("the create's hold is released", none_is_held).await;
+    tenant.delete_sandbox("box", true).await.unwrap();
+
+    // The last calls of replicas that were overtaken, and then died.
+    let image = tenant.get_image("busybox").await.unwrap().uid;
+    for (caller, holder_uid) in [(Member::Scheduler, operation), (Member::Volume, volume)] {
+        let late = TakeHoldRequest {
+            tenant_uid: tenant.uid.clone(),
+            holder_uid,
+            target_uid: image.clone(),
+            ..Default::default()
+        };
+        let peer = mesh.dev.dial("snapshot", &caller).unwrap();
+        SnapshotMeshServiceClient::new(peer).take_hold(late).await.unwrap();
+    }
+    eventually("the late holds are dropped", none_is_held).await;
 }
 
 #[tokio::test]

@@ -1,4 +1,8 @@
 //! Holds. Only what has none is collected; taking one and collecting both need the target's lock.
+//!
+//! A hold may land after its holder's release, from a replica that died or lost its lock. It is
+//! dropped soon after, so a released holder's uid is never used again. To refuse it would send a
+//! caller that has been overtaken off to undo its work.
 
 use berth_api::{limits::Labels, mesh::v1::Source};
 use berth_service::uid::TenantUid;

@@ -8,10 +8,7 @@ use berth_store::{Error, Lock, Result};
 use crate::{
     Scheduler,
     error::Refusal,
-    store::{
-        holders,
-        sandboxes::{self, Plan, Rest, Sandbox},
-    },
+    store::sandboxes::{self, Plan, Rest, Sandbox},
 };
 
 /// More than any one call needs. Should hosts keep failing under it, the reconciler goes on.
@@ -52,16 +49,8 @@ impl Scheduler {
         for _ in 0..MOST_STEPS {
             let Some(plan) = now.plan.clone() else { return failure.map_or(Ok(Some(now)), Err) };
             may_move &= !matches!(plan.0, Plan::Move(_) | Plan::Land { .. });
-            let holds =
-                matches!(plan.0, Plan::Create { .. } | Plan::Fork { .. } | Plan::Restore { .. });
             // Boxed, since every call's future would otherwise hold a copy of every plan's.
-            let step = Box::pin(self.take_step(&now, plan.0, may_move)).await;
-            if holds && step.is_err() {
-                // Locks do not outlive Postgres, so another replica may have finished this operation, and its
-                // holds have been released, before this one's was taken.
-                holders::insert(&self.database.pool, now.operation).await.ok();
-            }
-            let step = match step {
+            let step = match Box::pin(self.take_step(&now, plan.0, may_move)).await {
                 Ok(step) => step,
                 Err(error) if error.is_final() || now.is_cut_off() => return Err(error),
                 Err(error) => match sandboxes::get(&self.database.pool, now.uid).await {

@@ -78,8 +78,11 @@ impl SnapshotMeshService for Snapshots {
 
     async fn release_holds(&self, call: Call<api::ReleaseHoldsRequest>) -> Reply<()> {
         let call = call.into_inner();
-        let holders = uid::parse_all(&call.holder_uids);
-        reply(holds::release(&self.database.pool, &holders?, call.keep_lineage).await?)
+        let (pool, holders) = (&self.database.pool, uid::parse_all(&call.holder_uids)?);
+        match call.keep_lineage {
+            true => reply(holds::loosen(pool, &holders).await?),
+            false => reply(holds::release(pool, &holders).await?),
+        }
     }
 
     async fn take_point(&self, call: Call<api::TakePointRequest>) -> Reply<DurablePoint> {

@@ -27,12 +27,35 @@ pub async fn insert_on_lineage(
     Ok(())
 }
 
-pub async fn release(pool: &PgPool, holders: &[Uuid], keep_lineage: bool) -> Result<()> {
-    let released = match keep_lineage {
-        true => query("UPDATE holds SET keeps_files = false WHERE holder_uid = ANY($1)"),
-        false => query("DELETE FROM holds WHERE holder_uid = ANY($1)"),
-    };
-    released.bind(holders).execute(pool).await?;
+/// Has their holds keep only a place in the lineage.
+pub async fn loosen(pool: &PgPool, holders: &[Uuid]) -> Result<()> {
+    let loosened = query("UPDATE holds SET keeps_files = false WHERE holder_uid = ANY($1)");
+    loosened.bind(holders).execute(pool).await?;
+    Ok(())
+}
+
+/// For good: [`prune`] drops what they take afterwards.
+pub async fn release(executor: impl PgExecutor<'_>, holders: &[Uuid]) -> Result<()> {
+    // In order, so that two replicas which release the same holders cannot deadlock.
+    let released = query(
+        "WITH noted AS (INSERT INTO former_holders (uid)
+             SELECT unnest($1::uuid[]) ORDER BY 1 ON CONFLICT DO NOTHING)
+         DELETE FROM holds WHERE holder_uid = ANY($1)",
+    );
+    released.bind(holders).execute(executor).await?;
+    Ok(())
+}
+
+/// Drops the holds of released holders and deleted volumes, and forgets the holders that were
+/// released longer ago than a call to take a hold lasts.
+pub async fn prune(pool: &PgPool) -> Result<()> {
+    query(
+        "WITH expired AS (DELETE FROM former_holders WHERE release_time < now() - interval '1 hour')
+         DELETE FROM holds WHERE holder_uid IN (SELECT uid FROM former_holders
+             UNION ALL SELECT volume_uid FROM heads WHERE forget_time IS NOT NULL)",
+    )
+    .execute(pool)
+    .await?;
     Ok(())
 }
 

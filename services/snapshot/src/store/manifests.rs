@@ -5,6 +5,8 @@ use sqlx::{FromRow, PgConnection, PgPool, query, query_as, query_scalar};
 use time::OffsetDateTime;
 use uuid::Uuid;
 
+use super::holds;
+
 #[derive(FromRow)]
 pub struct Manifest {
     pub uid: Uuid,
@@ -59,11 +61,8 @@ pub async fn finish(pool: &PgPool, uid: Uuid, manifest: api::Manifest) -> Result
 }
 
 pub async fn delete(connection: &mut PgConnection, uid: Uuid) -> Result<()> {
-    let deleted = query(
-        "WITH released AS (DELETE FROM holds WHERE holder_uid = $1) DELETE FROM manifests WHERE uid = $1",
-    );
-    deleted.bind(uid).execute(connection).await?;
-    Ok(())
+    query("DELETE FROM manifests WHERE uid = $1").bind(uid).execute(&mut *connection).await?;
+    holds::release(connection, &[uid]).await
 }
 
 pub async fn unfinished(pool: &PgPool) -> Result<Vec<Uuid>> {

@@ -10,7 +10,10 @@ use sqlx::{FromRow, PgConnection, PgExecutor, PgPool, query, query_as, query_sca
 use time::OffsetDateTime;
 use uuid::Uuid;
 
-use super::stored::{Kind, Stored};
+use super::{
+    holds,
+    stored::{Kind, Stored},
+};
 
 #[derive(FromRow)]
 pub struct Merge {
@@ -76,11 +79,8 @@ pub async fn record_recovery(
 }
 
 pub async fn delete(connection: &mut PgConnection, uid: Uuid) -> Result<()> {
-    let deleted = query(
-        "WITH released AS (DELETE FROM holds WHERE holder_uid = $1) DELETE FROM merges WHERE uid = $1",
-    );
-    deleted.bind(uid).execute(connection).await?;
-    Ok(())
+    query("DELETE FROM merges WHERE uid = $1").bind(uid).execute(&mut *connection).await?;
+    holds::release(connection, &[uid]).await
 }
 
 /// Each merge into a volume that was done by `time`: its target, and what it was made from.

@@ -31,6 +31,7 @@ pub enum State {
 }
 
 pub async fn prune(pool: PgPool) -> Result<()> {
+    holds::prune(&pool).await?;
     snapshots::prune(&pool).await?;
     release::prune(&pool).await?;
     heads::release_forgotten(&pool).await?;
