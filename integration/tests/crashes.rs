@@ -218,3 +218,19 @@ async fn a_name_whose_deletion_was_cut_off_is_waited_for_and_not_called_taken() 
     tenant.mesh.bring_up("volume");
     tenant.sandbox("box").await;
 }
+
+#[tokio::test]
+async fn deleting_a_volume_waits_for_its_stale_run_and_does_not_call_it_in_use() {
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    let once = tenant.with_retry_for(Duration::ZERO);
+    tenant.sandbox("box").await;
+    // As if the mesh had deleted the sandbox while its host was cut off.
+    sql(&tenant.mesh, "UPDATE volume.volumes SET writer_uid = NULL, writer_id = NULL").await;
+    refused(once.delete_volume("box").await, Reason::Unavailable, "still runs");
+
+    tenant.delete_sandbox("box", false).await.unwrap();
+    let is_gone =
+        async || tenant.get_volume("box").await.is_err_and(|it| it.reason == Reason::NotFound);
+    eventually("the volume is gone", is_gone).await;
+    tenant.await_trees(&[("images", 1)]).await;
+}
