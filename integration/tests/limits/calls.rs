@@ -12,10 +12,10 @@ use berth_client::{
 use futures::stream;
 use prost::Message;
 
-use super::ends_at;
+use super::{Capped, ends_at};
 use crate::{
-    exec::{MIB, with_box},
-    harness::{Tenant, refused, seconds},
+    exec::MIB,
+    harness::{refused, seconds},
 };
 
 fn text(bytes: usize) -> String {
@@ -24,7 +24,7 @@ fn text(bytes: usize) -> String {
 
 #[tokio::test]
 async fn names_labels_and_request_ids_end_at_their_limits() {
-    let tenant = Tenant::new().await;
+    let tenant = Capped::new().await;
     let named = async |bytes: usize| tenant.create_volume(&text(bytes), Volume::default()).await;
     ends_at(63, InvalidArgument, "1 to 63", named).await;
 
@@ -49,7 +49,7 @@ async fn names_labels_and_request_ids_end_at_their_limits() {
 
 #[tokio::test]
 async fn variables_and_command_lines_end_at_their_limits() {
-    let tenant = Tenant::new().await;
+    let tenant = Capped::new().await;
     // Each counts with its name, its `=` and its NUL. Linux has a limit of its own for one string.
     let env = |bytes: usize| {
         let values = [("A", 1000), ("B", bytes - 1000)];
@@ -76,7 +76,7 @@ async fn variables_and_command_lines_end_at_their_limits() {
 
 #[tokio::test]
 async fn a_message_ends_at_four_mib_for_a_sandbox_and_for_a_service() {
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     let with_data = |bytes: usize| WriteFileRequest {
         sandbox: "box".into(),
         path: "file".into(),
@@ -104,7 +104,7 @@ async fn a_message_ends_at_four_mib_for_a_sandbox_and_for_a_service() {
 
 #[tokio::test]
 async fn a_page_has_a_hundred_items_unless_asked_and_never_over_a_thousand() {
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     tenant.sh("box", "cd /dev/shm && seq 1001 | xargs touch").await;
     for (page_size, expected) in [(0, 100), (1000, 1000), (1001, 1000)] {
         let (sandbox, path) = ("box".into(), "/dev/shm".into());
@@ -116,7 +116,7 @@ async fn a_page_has_a_hundred_items_unless_asked_and_never_over_a_thousand() {
 
 #[tokio::test]
 async fn a_fork_ends_at_a_hundred_children() {
-    let tenant = Tenant::new().await;
+    let tenant = Capped::new().await;
     // The count is checked before the source is looked for, so no sandbox has to start.
     for (count, reason, cause) in [(100, NotFound, "none"), (101, InvalidArgument, "at most 100")] {
         let forked = tenant.fork_sandbox("sandboxes/none", "child", count, Labels::new()).await;
@@ -127,7 +127,7 @@ async fn a_fork_ends_at_a_hundred_children() {
 #[tokio::test]
 async fn lengths_of_time_end_at_a_year_and_periodic_snapshots_at_a_thousand() {
     const YEAR: usize = 365 * 24 * 60 * 60;
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     for (field, most, cause) in [
         ("idle_timeout", YEAR, "365 days"),
         ("time_limit", YEAR, "365 days"),
@@ -160,7 +160,7 @@ async fn each_part_of_a_policy_ends_at_its_limit() {
     fn list(count: usize, item: fn(usize) -> String) -> String {
         format!("[{}]", Vec::from_iter((1..=count).map(item)).join(", "))
     }
-    let tenant = Tenant::new().await;
+    let tenant = Capped::new().await;
     for (part, most, cause) in [
         ("bytes", 256 << 10, "262144 bytes"),
         ("egress", 1000, "limit is 1000"),

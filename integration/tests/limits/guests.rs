@@ -9,16 +9,16 @@ use futures::{StreamExt, stream};
 use tar::{Builder, Header};
 use tokio::io::AsyncReadExt;
 
-use super::{ends_at, fill, uploads_at_once};
+use super::{Capped, ends_at, fill, uploads_at_once};
 use crate::{
-    exec::{sh, with_box},
+    exec::sh,
     harness::{in_time, refused},
     previews::serve,
 };
 
 #[tokio::test]
 async fn shared_memory_and_open_files_end_at_their_limits() {
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     let script = "cd /dev/shm; dd if=/dev/zero of=full bs=1M count=257 2>&1; stat -c %s full";
     let said = tenant.sh("box", script).await;
     assert!(said.contains("No space left") && said.ends_with("\n268435456"), "{said}");
@@ -30,7 +30,7 @@ async fn shared_memory_and_open_files_end_at_their_limits() {
 
 #[tokio::test]
 async fn a_path_ends_at_its_length_and_in_a_transfer_at_its_depth() {
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     let files = tenant.files("box");
     for (bytes, reason, cause) in [(4095, FileNotFound, "/a/a"), (4096, InvalidArgument, "4096")] {
         let path = format!("{}{}", "/a".repeat(2000), "a".repeat(bytes - 4000));
@@ -53,16 +53,16 @@ async fn a_path_ends_at_its_length_and_in_a_transfer_at_its_depth() {
 
 #[tokio::test]
 async fn directory_transfers_end_at_thirty_two_at_once() {
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     let files = tenant.files("box");
     let write =
         async |number: usize, tar: Source| files.write_tree(format!("tree-{number}"), tar).await;
-    uploads_at_once(32, "32 directory transfers", write).await;
+    uploads_at_once(32, LimitExceeded, "32 directory transfers", write).await;
 }
 
 #[tokio::test]
 async fn watches_end_at_their_number_and_each_at_its_directories() {
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     let files = tenant.files("box");
     // The top is one of them.
     let wide = async |directories: usize| {
@@ -76,7 +76,7 @@ async fn watches_end_at_their_number_and_each_at_its_directories() {
 
 #[tokio::test]
 async fn connections_to_ports_end_at_their_limit_and_leave_room_for_commands() {
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     // It closes its side at once, so a connection keeps its place and no process.
     serve(&tenant, "box", 7, "exec nc -ll -p 7 -e true").await;
     let connect = async || {
@@ -93,7 +93,7 @@ async fn connections_to_ports_end_at_their_limit_and_leave_room_for_commands() {
 
 #[tokio::test]
 async fn calls_in_progress_end_at_their_limit_and_hold_up_no_other_sandbox() {
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     tenant.sandbox("other").await;
     let sleep = tenant.start_process("box", command(["sleep", "1000"])).await.unwrap();
     let sleep = tenant.process("box", &sleep.id);
@@ -104,7 +104,7 @@ async fn calls_in_progress_end_at_their_limit_and_hold_up_no_other_sandbox() {
 #[tokio::test]
 #[ignore = "slow: it runs two thousand commands"]
 async fn the_oldest_process_that_has_ended_is_forgotten_past_the_limit() {
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     let running = tenant.start_process("box", command(["sleep", "1000"])).await.unwrap();
     let first = tenant.exec("box", command(["true"])).await.unwrap();
     let ended = first.handle();
@@ -118,4 +118,25 @@ async fn the_oldest_process_that_has_ended_is_forgotten_past_the_limit() {
     tenant.sh("box", "true").await;
     refused(ended.get().await, ProcessNotFound, "no process");
     tenant.process("box", &running.id).get().await.unwrap();
+}
+
+#[tokio::test]
+async fn the_oldest_process_that_has_ended_is_forgotten_past_32_mib_of_command_lines() {
+    let tenant = Capped::with_box().await;
+    // Of these, 34 fit.
+    let mut long = vec!["x".repeat((64 << 10) - 1); 16];
+    long[0] = "true".into();
+    let first = tenant.exec("box", command(&long)).await.unwrap();
+    let ended = first.handle();
+    first.outcome().await.unwrap();
+    let run = async |count: usize| {
+        for _ in 0..count {
+            tenant.run("box", command(&long)).await.unwrap();
+        }
+        // Room is made when the next one starts.
+        tenant.sh("box", "true").await;
+        ended.get().await.map(drop)
+    };
+    run(33).await.unwrap();
+    refused(run(1).await, ProcessNotFound, "no process");
 }

@@ -1,10 +1,13 @@
 //! The limits of `docs/limits.md`, each at its edge and just past it. Those that take a mesh in some
-//! state, such as quotas, are with the tests of their subject.
+//! state, such as quotas, are with the tests of their subject. Every tenant here is [`Capped`].
 
 mod calls;
+mod capped;
 mod guests;
 mod sizes;
 mod tenants;
+mod times;
+mod visitors;
 
 use berth_client::{Fault, Reason, Source};
 use futures::{
@@ -13,6 +16,7 @@ use futures::{
 };
 use tokio::sync::watch;
 
+use self::capped::Capped;
 use crate::{
     harness::{eventually_empty, in_time, refused},
     images::fixture::Tar,
@@ -61,6 +65,7 @@ async fn next_place<T>(take: &impl AsyncFn() -> Result<T, Fault>) -> T {
 /// The others must then succeed.
 async fn uploads_at_once<T>(
     most: usize,
+    reason: Reason,
     cause: &str,
     upload: impl AsyncFn(usize, Source) -> Result<T, Fault>,
 ) {
@@ -75,7 +80,7 @@ async fn uploads_at_once<T>(
         uploads.push(upload(number, Source::stream(stream::once(tar).boxed())));
     }
     let first = in_time(cause, uploads.next()).await.unwrap();
-    refused(first.map(drop), Reason::LimitExceeded, cause);
+    refused(first.map(drop), reason, cause);
     drop(hold);
     while let Some(result) = in_time("the others end", uploads.next()).await {
         result.map(drop).unwrap();

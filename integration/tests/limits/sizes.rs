@@ -3,11 +3,12 @@
 use berth_api::limits::{MIB, TIB};
 use berth_client::{Reason, Resources, Sandbox, Volume};
 
-use crate::harness::{Tenant, in_microvms, labels, refused};
+use super::Capped;
+use crate::harness::{in_microvms, labels, refused};
 
 #[tokio::test]
 async fn storage_and_volumes_may_have_any_size_in_their_range_and_no_other() {
-    let tenant = Tenant::new().await;
+    let tenant = Capped::new().await;
     let admin = tenant.mesh.admin();
     let limit = async |storage_limit_bytes: u64| {
         let name = tenant.id.clone();
@@ -31,7 +32,7 @@ async fn storage_and_volumes_may_have_any_size_in_their_range_and_no_other() {
 
 #[tokio::test]
 async fn a_sandbox_may_ask_for_any_size_in_its_range_and_no_other() {
-    let tenant = Tenant::new().await;
+    let tenant = Capped::new().await;
     // No host has this label, so sizes that pass get as far as placement, and nothing has to start.
     let unplaced = async |resources: Resources| {
         let (resources, host_labels) = (Some(resources), labels(&[("rack", "none")]));

@@ -5,19 +5,16 @@ use std::time::{Duration, SystemTime};
 use berth_api::scheduler::v1::GetUsageRequest;
 use berth_client::{
     Labels, Preview,
-    Reason::{InvalidArgument, LimitExceeded},
+    Reason::{InvalidArgument, LimitExceeded, Unavailable},
     ReplicationRule, Residency, Source,
 };
 
-use super::{ends_at, fill, uploads_at_once};
-use crate::{
-    exec::with_box,
-    harness::{Mesh, NO_TIMER, Tenant, all, refused, sql},
-};
+use super::{Capped, ends_at, fill, uploads_at_once};
+use crate::harness::{Mesh, NO_TIMER, all, refused, sql};
 
 #[tokio::test]
 async fn keys_policies_secrets_and_previews_end_at_a_thousand() {
-    let tenant = with_box().await;
+    let tenant = Capped::with_box().await;
     for kind in ["keys", "policies", "secrets", "previews"] {
         let make = async |id: &str| match kind {
             "keys" => tenant.create_key("", id, Labels::new()).await.map(drop),
@@ -50,7 +47,7 @@ async fn keys_policies_secrets_and_previews_end_at_a_thousand() {
 
 #[tokio::test]
 async fn the_call_that_made_a_key_may_be_repeated_fifteen_times() {
-    let tenant = Tenant::new().await;
+    let tenant = Capped::new().await;
     let once = tenant.with_request_id("once");
     for _ in 0..=15 {
         once.create_key("", "repeated", Labels::new()).await.unwrap();
@@ -61,7 +58,7 @@ async fn the_call_that_made_a_key_may_be_repeated_fifteen_times() {
 
 #[tokio::test]
 async fn replication_rules_end_at_thirty_two() {
-    let tenant = Tenant::new().await;
+    let tenant = Capped::new().await;
     let admin = tenant.mesh.admin();
     let with_rules = async |count: usize| {
         let replicate = vec![ReplicationRule::default(); count];
@@ -75,7 +72,7 @@ async fn replication_rules_end_at_thirty_two() {
 
 #[tokio::test]
 async fn usage_ends_at_ten_thousand_sums() {
-    let tenant = Tenant::new().await;
+    let tenant = Capped::new().await;
     let sums = async |count: usize| {
         let rows = format!(
             "DELETE FROM scheduler.usage WHERE tenant_uid = '{uid}' AND labels ? 'n';
@@ -100,17 +97,30 @@ async fn usage_ends_at_ten_thousand_sums() {
 
 #[tokio::test]
 async fn imports_end_at_four_at_once() {
-    let tenant = Tenant::new().await;
+    let tenant = Capped::new().await;
     let import = async |number: usize, tar: Source| {
         tenant.import_image(&format!("image-{number}"), tar, Labels::new()).await
     };
-    uploads_at_once(4, "4 images", import).await;
+    uploads_at_once(4, LimitExceeded, "4 images", import).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: it takes every import of a mesh of its own"]
+async fn the_imports_of_all_tenants_end_at_sixteen_at_once() {
+    let (mesh, mut tenants) = (Mesh::with(&[]), Vec::new());
+    for _ in 0..5 {
+        tenants.push(Capped::on(&mesh).await);
+    }
+    let import = async |number: usize, tar: Source| {
+        tenants[number / 4].import_image(&format!("image-{number}"), tar, Labels::new()).await
+    };
+    uploads_at_once(16, Unavailable, "other imports", import).await;
 }
 
 #[tokio::test]
 async fn exports_end_at_sixteen_and_those_that_nobody_reads_keep_little_memory() {
     // A peak on the shared mesh may be that of another test.
-    let tenant = Tenant::on(&Mesh::with(&[NO_TIMER])).await;
+    let tenant = Capped::on(&Mesh::with(&[NO_TIMER])).await;
     tenant.sandbox("box").await;
     // Far more than the buffers on the way hold, and 512 MiB for all of them.
     tenant.sh("box", "dd if=/dev/urandom of=big iflag=fullblock bs=1M count=32").await;
