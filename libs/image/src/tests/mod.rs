@@ -2,6 +2,7 @@
 
 mod addresses;
 mod archives;
+mod edges;
 mod layers;
 mod pulls;
 

@@ -244,3 +244,29 @@ async fn a_failing_registry_is_retried_and_a_lying_one_is_caught() {
     assert_fails!(from("padded").await, Corrupt, "bytes long");
     assert_fails!(from(&format!("swapped@{}", Digest::of(b""))).await, Corrupt, "has the digest");
 }
+
+#[tokio::test]
+async fn a_request_has_ten_redirects_and_four_attempts() {
+    let attempts = Arc::new(AtomicUsize::new(0));
+    let counted = attempts.clone();
+    let host = mock("127.0.0.1", move |path, _| {
+        let name = path.split('/').nth(2).unwrap();
+        match name.parse::<u32>() {
+            Ok(hops @ 1..) => {
+                let next = path.replacen(&format!("/{hops}/"), &format!("/{}/", hops - 1), 1);
+                Redirect::temporary(&next).into_response()
+            }
+            _ if name == "down" => {
+                counted.fetch_add(1, Relaxed);
+                StatusCode::BAD_GATEWAY.into_response()
+            }
+            _ => serve(&sample(), path),
+        }
+    })
+    .await;
+    let from = |name: &str| pulled(format!("{host}/{name}"), "");
+    assert_eq!(from("10").await.unwrap(), "b=2");
+    assert_fails!(from("11").await, Registry, "redirected");
+    assert_fails!(from("down").await, Registry, "502");
+    assert_eq!(attempts.load(Relaxed), 4);
+}

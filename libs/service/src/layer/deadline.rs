@@ -46,7 +46,31 @@ fn parse(text: &str) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
+    use axum::{Router, body::Body, middleware::from_fn};
+    use tokio::time::timeout;
+    use tower::ServiceExt;
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_call_has_five_minutes_and_a_transfer_a_day_whatever_it_asks_for() {
+        let silent: Router =
+            Router::new().fallback(std::future::pending::<()>).layer(from_fn(deadline));
+        for (path, longest) in
+            [("/a/GetVolume", Duration::from_mins(5)), ("/a/ImportImage", Duration::from_hours(24))]
+        {
+            let call = |age: Duration| {
+                let request = http::Request::post(path).header("grpc-timeout", "25H");
+                let request = request.extension(Arrival(Instant::now() - age));
+                silent.clone().oneshot(request.body(Body::empty()).unwrap())
+            };
+            let within = call(longest - Duration::from_secs(30));
+            assert!(timeout(Duration::from_millis(20), within).await.is_err(), "{path}");
+            let past = timeout(Duration::from_secs(30), call(longest)).await.unwrap().unwrap();
+            let status = tonic::Status::from_header_map(past.headers()).unwrap();
+            assert_eq!(status.code(), tonic::Code::DeadlineExceeded);
+        }
+    }
 
     #[test]
     fn reads_grpc_timeouts() {

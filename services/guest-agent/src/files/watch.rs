@@ -225,3 +225,32 @@ impl Watcher {
 fn is_temporary(name: &OsStr) -> bool {
     name.as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn what_does_not_fit_the_queue_becomes_one_overflow() {
+        let (top, (events, mut queue)) = (tempfile::tempdir().unwrap(), mpsc::channel(QUEUE));
+        let mut watcher = Watcher::new(top.path().into(), false, events).unwrap();
+        // The first event says that it is watching.
+        for (names, overflowed) in [(1..4096, false), (4096..4097, true), (4097..4100, true)] {
+            for name in names {
+                fs::create_dir(top.path().join(name.to_string())).unwrap();
+            }
+            watcher.inotify.readable().await.unwrap();
+            watcher.read().unwrap();
+            assert_eq!(watcher.overflowed, overflowed);
+        }
+
+        // With no directory, it ends once it has said all.
+        watcher.directories.clear();
+        tokio::spawn(watcher.run());
+        let mut kinds = Vec::new();
+        while let Some(event) = queue.recv().await {
+            kinds.push(event.unwrap().kind());
+        }
+        assert_eq!(kinds[4095..], [Kind::Created, Kind::Overflow]);
+    }
+}
