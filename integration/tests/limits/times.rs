@@ -30,9 +30,14 @@ async fn what_is_left_waiting_ends_when_its_time_is_up() {
     let tenant = Capped::on(&Mesh::with(&[NO_TIMER])).await;
     tenant.sandbox("box").await;
     let manifest = &tenant.mesh.dev.manifest;
-    let inner_port = manifest.processes["scheduler"].address;
+    let handshake = async {
+        if manifest.tls.is_some() {
+            let inner_port = manifest.processes["scheduler"].address;
+            lasts("a handshake", 10 * SECOND, silent_connection(inner_port)).await;
+        }
+    };
     tokio::join!(
-        lasts("a handshake", 10 * SECOND, silent_connection(inner_port)),
+        handshake,
         lasts("an idle visitor", MINUTE, silent_connection(manifest.previews["gateway"])),
         lasts("a wait", 4 * MINUTE, wait(&tenant)),
         lasts("a watch", 5 * MINUTE, watch(&tenant)),
