@@ -1,6 +1,6 @@
 //! Sizes and quotas: a tenant who fills anything harms no other, and can always dig itself out.
 
-use std::{fmt::Debug, os::unix::fs::MetadataExt, sync::Arc};
+use std::{fmt::Debug, fs, os::unix::fs::MetadataExt, sync::Arc};
 
 use berth_api::{
     Fault, Reason,
@@ -18,7 +18,8 @@ use berth_service::{Caller, Member, uid::TenantUid};
 use futures::future::join_all;
 
 use crate::harness::{
-    Mesh, NO_TIMER, SHORT_LEASE, Tenant, all, busybox, eventually, in_microvms, refused,
+    Mesh, NO_TIMER, Pretender, SHORT_LEASE, Tenant, all, busybox, eventually, in_microvms, refused,
+    with_full_pool,
 };
 
 /// Writes to `path` until that fails. Returns the MiB that fitted, and the error.
@@ -179,6 +180,39 @@ async fn no_limit_lets_one_tenant_fill_the_pool() {
     assert!((300..=360).contains(&fill_scratch(&tenant, "box").await));
     other.sandbox("box").await;
     other.sh("box", "dd if=/dev/zero of=big bs=1M count=32 && sync").await;
+}
+
+#[tokio::test]
+async fn a_pool_that_fills_while_runsc_starts_a_sandbox_costs_it_no_resolver() {
+    // A host that is known to be full is given no sandbox.
+    let pretender = Pretender::first(
+        r#"case " $* " in *" run "*)
+            mv $here/hold $here/held; while [ -e $here/held ]; do sleep 0.05; done
+        esac"#,
+    );
+    let [hold, held] = ["hold", "held"].map(|name| pretender.directory.path().join(name));
+    let mesh = Mesh::private(|dev| {
+        dev.env("BERTH_POOL_SIZE", "2GiB").envs([NO_TIMER]).envs(pretender.variables.clone());
+    });
+    let (tenant, host) = (Tenant::on(&mesh).await, mesh.host_directory());
+    let script = "cat /etc/resolv.conf /etc/hosts /etc/hostname";
+    tenant.sandbox("box").await;
+    let before = tenant.sh("box", script).await;
+    assert!(before.starts_with("nameserver "), "{before}");
+    tenant.stop_sandbox("box").await.unwrap();
+
+    fs::write(&hold, "").unwrap();
+    let begun = async {
+        eventually("the start has begun", async || held.exists()).await;
+        with_full_pool(&host, async {
+            fs::remove_file(&held).unwrap();
+            let runs = async || tenant.get_sandbox("box").await.unwrap().state() == State::Running;
+            eventually("it runs", runs).await;
+        })
+        .await;
+    };
+    tokio::join!(async { tenant.start_sandbox("box").await.unwrap() }, begun);
+    assert_eq!(tenant.sh("box", script).await, before);
 }
 
 async fn with_quota(mesh: &Arc<Mesh>, quota: Quota) -> Tenant {

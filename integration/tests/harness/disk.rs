@@ -1,7 +1,15 @@
-use std::{ffi::CString, path::Path};
+use std::{
+    ffi::CString,
+    fs::{self, File},
+    path::Path,
+};
 
-use rustix::mount::{MountFlags, UnmountFlags, mount, mount_remount, unmount};
+use rustix::{
+    fs::{FallocateFlags, fallocate, syncfs},
+    mount::{MountFlags, UnmountFlags, mount, mount_remount, unmount},
+};
 use tempfile::TempDir;
+use tokio::task::spawn_blocking;
 
 /// A filesystem in memory, unmounted when dropped.
 pub struct SmallDisk {
@@ -51,4 +59,23 @@ impl Drop for SmallDisk {
     fn drop(&mut self) {
         unmount(self.path(), UnmountFlags::DETACH).unwrap();
     }
+}
+
+/// Takes every free block of the pool in a host's directory, for as long as `work` lasts.
+pub async fn with_full_pool<T>(host: &Path, work: impl Future<Output = T>) -> T {
+    let (pool, path) = (File::open(host.join("pool")).unwrap(), host.join("pool/filler"));
+    let filler = File::create(&path).unwrap();
+    let take_all = move || {
+        let mut length = 0;
+        for step in (12..=30).rev().step_by(3).map(|power| 1 << power) {
+            while fallocate(&filler, FallocateFlags::empty(), length, step).is_ok() {
+                length += step;
+            }
+        }
+    };
+    spawn_blocking(take_all).await.unwrap();
+    let result = work.await;
+    fs::remove_file(path).unwrap();
+    spawn_blocking(|| syncfs(pool)).await.unwrap().unwrap();
+    result
 }

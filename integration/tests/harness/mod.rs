@@ -26,7 +26,7 @@ use futures::TryStreamExt;
 pub use self::{
     bucket::{captured, noise, objects_in},
     database::{sql, sql_at},
-    disk::SmallDisk,
+    disk::{SmallDisk, with_full_pool},
     hosts::{FAST_TIMER, HOSTS, NO_TIMER, SHORT_LEASE, Setting, other_host, went_back},
     image::busybox,
     instance::{Instance, processes_whose},

@@ -1,21 +1,14 @@
 //! Causes mishaps, and ends each one that would not end by itself.
 
-use std::{
-    fs::{self, File},
-    path::Path,
-    time::Duration,
-};
+use std::time::Duration;
 
 use berth_api::scheduler::v1::host::State;
 use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
-use rustix::{
-    fs::{FallocateFlags, fallocate, syncfs},
-    process::{Pid, Signal, kill_process},
-};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::{process::Command, task::spawn_blocking, time::sleep};
 
 use super::{HOSTS, footprint::is_spared, mishap::Mishap, tally::Tally};
-use crate::harness::{Mesh, SmallDisk, names};
+use crate::harness::{Mesh, SmallDisk, names, with_full_pool};
 
 pub struct Saboteur<'a> {
     pub mesh: &'a Mesh,
@@ -54,7 +47,11 @@ impl Saboteur<'_> {
             }
             Mishap::Cut => self.cut(&victim, lasts).await,
             Mishap::FillPool => {
-                fill(&mesh.directory_of(&victim).join("pool"), lasts).await;
+                // A host that has just lost its disk has no pool yet.
+                let host = mesh.directory_of(&victim);
+                if host.join("pool/tenants").exists() {
+                    with_full_pool(&host, async { sleep(lasts).await }).await;
+                }
             }
             Mishap::FillStore => {
                 let _full = self.store.fill();
@@ -150,26 +147,4 @@ impl Saboteur<'_> {
 async fn nft(script: &str) {
     let output = Command::new("nft").arg(script).output().await.unwrap();
     assert!(output.status.success(), "nft {script}: {output:?}");
-}
-
-/// Takes every block that is free, for a while. A host that has just lost its disk has no pool yet.
-async fn fill(pool: &Path, lasts: Duration) {
-    if !pool.join("tenants").exists() {
-        return;
-    }
-    let path = pool.join("filler");
-    let filler = File::create(&path).unwrap();
-    let take_all = move || {
-        let mut length = 0;
-        for step in (12..=30).rev().step_by(3).map(|power| 1 << power) {
-            while fallocate(&filler, FallocateFlags::empty(), length, step).is_ok() {
-                length += step;
-            }
-        }
-    };
-    spawn_blocking(take_all).await.unwrap();
-    sleep(lasts).await;
-    fs::remove_file(path).unwrap();
-    let pool = File::open(pool).unwrap();
-    spawn_blocking(|| syncfs(pool)).await.unwrap().unwrap();
 }

@@ -67,14 +67,15 @@ pub fn cover(path: &str, content: &str) -> io::Result<File> {
         fs::create_dir_all("/etc")?;
         File::create(path)?;
     }
-    let source = "/tmp/.berth-cover";
+    // In memory. /tmp is on the host's pool, which may have no room just now.
+    let source = "/dev/.berth-cover";
     let file = File::create_new(source)?;
     let covered =
         file.write_all_at(content.as_bytes(), 0).and_then(|()| Ok(mount_bind(source, path)?));
     fs::remove_file(source).and(covered).map(|()| file)
 }
 
-/// Writes before it truncates, so that a full `/tmp` cannot take the file's room in between.
+/// Writes before it truncates, so that nothing can take the file's room in between.
 fn replace(file: &File, content: &[u8]) -> io::Result<()> {
     file.write_all_at(content, 0)?;
     file.set_len(content.len() as u64)
