@@ -63,6 +63,25 @@ async fn a_driver_that_dies_while_runsc_loads_memory_costs_no_process() {
     assert_eq!(shell.ask("echo $value; cat <&7").await, "kept\none");
 }
 
+#[tokio::test]
+async fn a_restart_that_the_agents_death_cuts_off_is_done_again() {
+    let store = Store::start();
+    let owner = Owner::of(Tenant::on(&Mesh::with(&SETTINGS)).await.patient(), &store, false).await;
+    owner.put("a", "one").await;
+    owner.mounted(owner.live(MountDriver::S3fs)).await;
+    let first = owner.servers();
+
+    // The next helper then waits for the store, with nothing mounted yet.
+    let minio = Pid::from_raw(store.minio.pid().cast_signed()).unwrap();
+    kill_process(minio, Signal::STOP).unwrap();
+    owner.kill("s3fs");
+    let is_alone = async || matches!(&*owner.servers(), [helper] if !first.contains(helper));
+    eventually("a new helper runs with no driver", is_alone).await;
+    owner.mesh.crash("host-1").await;
+    kill_process(minio, Signal::CONT).unwrap();
+    owner.await_output("box", "cat /data/a", "one").await;
+}
+
 for_each_driver!(a_new_key_needs_no_remount:
     pin = Pin; slow rclone = Rclone, s3fs = S3fs);
 async fn a_new_key_needs_no_remount(driver: MountDriver) {

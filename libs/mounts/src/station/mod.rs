@@ -77,6 +77,15 @@ pub(crate) fn open_in(mount: &OwnedFd, path: &str) -> io::Result<File> {
     .into())
 }
 
+/// A start that a crash cut off leaves a bare mount point, which would pass for an empty bucket.
+fn mounted_at(point: &Path) -> io::Result<OwnedFd> {
+    let found = statx(CWD, point, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())?;
+    match found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+        true => detached(point),
+        false => Err(io::Error::other("nothing is mounted")),
+    }
+}
+
 impl Station {
     /// `parent` holds a directory for each of a host's stations.
     pub fn new(parent: &Path, uid: Uuid) -> Self {
@@ -124,14 +133,10 @@ impl Station {
     pub fn mount(&self) -> io::Result<OwnedFd> {
         if self.has_helper() {
             return namespace::within(self.helper_namespace()?.as_fd(), || {
-                detached(Path::new(POINT))
+                mounted_at(Path::new(POINT))
             });
         }
-        let found = statx(CWD, self.point(), AtFlags::empty(), StatxFlags::empty())?;
-        match found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
-            true => detached(&self.point()),
-            false => Err(io::Error::other("nothing is mounted")),
-        }
+        mounted_at(&self.point())
     }
 
     fn helper_namespace(&self) -> io::Result<File> {
