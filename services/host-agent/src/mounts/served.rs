@@ -262,6 +262,8 @@ impl Host {
         if state.retired {
             return Ok(());
         }
+        // Their socket goes with the directory, and it may be started again if the rest fails.
+        state.copies = JoinSet::new();
         let (station, cache) = (served.station.clone(), served.cache());
         self.blocking(move |host| {
             station.remove().map_err(Into::into).and_then(|()| host.discard(cache))
