@@ -13,7 +13,7 @@ mod saboteur;
 mod tally;
 mod worker;
 
-use std::{cell::Cell, env, fs, process::Command, thread, time::Duration};
+use std::{cell::Cell, env, fs, io, path::Path, process::Command, thread, time::Duration};
 
 use berth_api::limits::GIB;
 use berth_client::MountDriver;
@@ -24,7 +24,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use self::{footprint::Footprint, leaks::Leaks, saboteur::Saboteur, tally::Tally, worker::Worker};
 use crate::{
     egress::{sealed::sealed_as, site::Site},
-    harness::{Mesh, SHORT_LEASE, SmallDisk},
+    harness::{Mesh, SHORT_LEASE, SmallDisk, names},
 };
 
 const HOSTS: [&str; 3] = ["host-1", "host-2", "host-3"];
@@ -111,24 +111,35 @@ async fn round(site: &Site, store: &SmallDisk, buckets: &Minio, tally: &Tally, s
     join_all(workers.into_iter().map(Worker::leave)).await;
 }
 
-/// If its round fails, it keeps the mesh's logs and prints the seed.
+/// If its round fails, it keeps the logs of the mesh and its stations, and prints the seed.
 struct Evidence<'a> {
     mesh: &'a Mesh,
     seed: u64,
+}
+
+impl Evidence<'_> {
+    fn keep_in(&self, kept: &Path) -> io::Result<()> {
+        fs::create_dir(kept)?;
+        for host in HOSTS {
+            let stations = self.mesh.directory_of(host).join("mounts");
+            for uid in names(&stations) {
+                for file in ["log", "station.v1.json"] {
+                    // A station may be removed at any moment.
+                    let copy = kept.join(format!("{host}-station-{uid}.{file}"));
+                    fs::copy(stations.join(&uid).join(file), copy).ok();
+                }
+            }
+        }
+        let logs = self.mesh.dev.directory.join("logs");
+        names(&logs).iter().try_for_each(|log| fs::copy(logs.join(log), kept.join(log)).map(drop))
+    }
 }
 
 impl Drop for Evidence<'_> {
     fn drop(&mut self) {
         if thread::panicking() {
             let kept = format!("/var/tmp/soak-logs-{}-{}", self.seed, std::process::id());
-            let logs = self.mesh.dev.directory.join("logs");
-            let copied = fs::create_dir(&kept).and_then(|()| {
-                logs.read_dir()?.try_for_each(|log| {
-                    let log = log?;
-                    fs::copy(log.path(), std::path::Path::new(&kept).join(log.file_name()))
-                        .map(drop)
-                })
-            });
+            let copied = self.keep_in(Path::new(&kept));
             eprintln!("BERTH_TEST_SEED={} failed. Logs: {:?}", self.seed, copied.map(|()| kept));
         }
     }
