@@ -35,7 +35,8 @@ impl Backup {
 
     async fn restore(&self, mesh: &Mesh) {
         SERVICES.iter().for_each(|service| mesh.take_down(service));
-        postgres(mesh, "pg_restore", &["--clean", "--single-transaction"], self.file.path()).await;
+        sql(mesh, "DROP SCHEMA scheduler, volume, snapshot, data_mount, policy CASCADE").await;
+        postgres(mesh, "pg_restore", &["--single-transaction"], self.file.path()).await;
         SERVICES.iter().for_each(|service| mesh.bring_up(service));
     }
 
