@@ -4,7 +4,11 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use berth_api::{
     Fault, Reason,
-    mesh::v1::{TakeHoldRequest, snapshot_mesh_service_client::SnapshotMeshServiceClient},
+    mesh::v1::{
+        AttachVolumeRequest, NewVolume, TakeHoldRequest,
+        snapshot_mesh_service_client::SnapshotMeshServiceClient,
+        volume_mesh_service_client::VolumeMeshServiceClient,
+    },
     scheduler::v1::{Sandbox, ending::Cause, sandbox::State},
     volume::v1::Volume,
 };
@@ -151,6 +155,33 @@ async fn a_hold_that_lands_after_its_holder_is_gone_is_dropped() {
         SnapshotMeshServiceClient::new(peer).take_hold(late).await.unwrap();
     }
     eventually("the late holds are dropped", none_is_held).await;
+}
+
+#[tokio::test]
+async fn an_attach_that_lands_after_its_sandbox_is_gone_is_refused() {
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await;
+    for (id, with_volume) in [("kept", false), ("gone", true)] {
+        let sandbox = tenant.sandbox(id).await;
+        tenant.delete_sandbox(id, with_volume).await.unwrap();
+
+        // The last call of a replica that was overtaken.
+        let late = AttachVolumeRequest {
+            tenant_uid: tenant.uid.clone(),
+            volume_uid: sandbox.volume_uid,
+            volume_id: id.into(),
+            sandbox_uid: sandbox.uid,
+            sandbox_id: id.into(),
+            create: Some(NewVolume { host: "host-1".into(), ..Default::default() }),
+        };
+        let peer = tenant.mesh.dev.dial("volume", &Member::Scheduler).unwrap();
+        let attached = VolumeMeshServiceClient::new(peer).attach_volume(late).await;
+        refused(attached.map_err(Fault::from), Reason::Unavailable, "has been deleted");
+    }
+    refused(tenant.get_volume("gone").await, Reason::NotFound, "gone");
+
+    // The volume is free, even for a new sandbox of the same name.
+    let again = Sandbox { volume: "kept".into(), ..Default::default() };
+    tenant.try_sandbox("kept", again).await.unwrap();
 }
 
 #[tokio::test]

@@ -63,6 +63,10 @@ fn main() -> ExitCode {
         server
             .tasks
             .every(PRUNE_INTERVAL, "prune old logs", move || store::logs::prune(pool.clone()));
+        let pool = volumes.database.pool.clone();
+        server.tasks.every(PRUNE_INTERVAL, "forget former writers", move || {
+            store::former_writers::prune(pool.clone())
+        });
         server.serve(grpc::routes(volumes), grpc::SERVICES).await
     })
 }

@@ -1,5 +1,8 @@
 //! A volume has one writer: the sandbox that it was attached to, until that sandbox is deleted.
 //! The scheduler owns these operations, and repeats them after a crash.
+//!
+//! An attach may land after its sandbox's detach, from a replica that hung or lost its lock. It is
+//! refused, so a detach is for good: only a sandbox that is being deleted may ask for one.
 
 use berth_api::{
     Fault,
@@ -15,7 +18,7 @@ use crate::{
     create::{self, DEFAULT_SIZE},
     error::Refusal,
     session,
-    store::{self, Kin, NewVolume, State, Volume, Writer, sessions},
+    store::{self, Kin, NewVolume, State, Volume, Writer, former_writers, sessions},
 };
 
 /// A volume to make for its writer.
@@ -77,7 +80,7 @@ impl Volumes {
         Ok(Attached { generation, host: volume.host, gate })
     }
 
-    /// Does nothing unless `writer` has the volume.
+    /// Bars `writer` from attaching again. Leaves the volume alone unless `writer` has it.
     pub async fn detach(
         &self,
         tenant: TenantUid,
@@ -85,6 +88,8 @@ impl Volumes {
         writer: SandboxUid,
         delete: bool,
     ) -> Result<()> {
+        // First, so that the read below sees every attach that is not refused.
+        former_writers::insert(&self.database.pool, writer).await?;
         let lock = self.database.lock(uid).await?;
         let found = self.get_owned(tenant, uid).await?;
         let Some(volume) = found.filter(|volume| volume.writer_uid == Some(writer)) else {

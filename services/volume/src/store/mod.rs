@@ -1,6 +1,7 @@
 //! All the SQL. Whoever changes a row holds its lock, unless the function says otherwise.
 
 pub mod copies;
+pub mod former_writers;
 pub mod homes;
 pub mod logs;
 pub mod moves;
