@@ -106,13 +106,17 @@ impl Volumes {
             };
             self.mesh.discard(&volume.host, Removal::Disown(root)).await?;
         }
+        let mut transaction = self.database.pool.begin().await?;
+        if !store::keep_writer(&mut transaction, uid, writer).await? {
+            return Ok(());
+        }
         if !delete {
-            let mut transaction = self.database.pool.begin().await?;
             store::detach(&mut transaction, uid).await?;
             session::abandon(&mut transaction, uid, "its sandbox was deleted").await?;
             return Ok(transaction.commit().await?);
         }
-        let volume = store::set_state(&self.database.pool, uid, State::Deleting).await?;
+        let volume = store::set_state(&mut *transaction, uid, State::Deleting).await?;
+        transaction.commit().await?;
         self.advance(volume, &lock).await.map(drop)
     }
 

@@ -226,6 +226,17 @@ pub async fn attach(pool: &PgPool, uid: VolumeUid, writer: &Writer) -> Result<Op
     Ok(generation.await?.map(i64::cast_unsigned))
 }
 
+/// Whether `writer` still has the volume, which then stays so until the transaction ends. The volume's
+/// lock does not show that, since a restart of Postgres frees it without telling its holder.
+pub async fn keep_writer(
+    connection: &mut PgConnection,
+    uid: VolumeUid,
+    writer: SandboxUid,
+) -> Result<bool> {
+    let kept = query("SELECT FROM volumes WHERE uid = $1 AND writer_uid = $2 FOR NO KEY UPDATE");
+    Ok(kept.bind(uid).bind(writer).fetch_optional(connection).await?.is_some())
+}
+
 pub async fn detach(connection: &mut PgConnection, uid: VolumeUid) -> Result<()> {
     let freed = query(
         "UPDATE volumes SET writer_uid = NULL, writer_id = NULL, update_time = now() WHERE uid = $1",
