@@ -137,15 +137,15 @@ impl AsyncRead for Connection {
         }
         let tethered = self.tether.0.load(Ordering::Relaxed);
         while let Some(socket) = ready!(self.poll_socket(cx)) {
-            if !tethered {
-                return socket.poll_read(cx, buffer);
-            }
             // After a short read, `poll_read` waits for the next event. gVisor has none for an end
-            // of input that came together with the last bytes, so this reads until nothing is left.
+            // of input that came together with the last bytes, or for what is past the 208 KiB that it
+            // reads at once. So this reads until nothing is left.
             ready!(socket.poll_read_ready(cx))?;
             match socket.try_read_buf(buffer) {
                 // This closes the socket, which the host is waiting for.
-                Ok(0) => self.link = Link::Dialling(dial::reconnect(self.line.clone()).boxed()),
+                Ok(0) if tethered => {
+                    self.link = Link::Dialling(dial::reconnect(self.line.clone()).boxed());
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 read => return Poll::Ready(read.map(drop)),
             }

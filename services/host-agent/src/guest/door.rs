@@ -8,11 +8,9 @@ use std::{
     time::Duration,
 };
 
-use berth_api::limits::CHUNK_BYTES;
 use berth_runtime::Line;
 use berth_sys::socket::ShortPath;
 use parking_lot::Mutex;
-use rustix::net::sockopt::set_socket_send_buffer_size_force;
 use tokio::{
     net::{UnixListener, UnixStream},
     task::{AbortHandle, spawn_blocking},
@@ -20,8 +18,6 @@ use tokio::{
 };
 
 const DIAL_AGAIN: Duration = Duration::from_millis(20);
-/// By default a socket holds less than one chunk, so its two ends would take turns.
-const SEND_BUFFER_BYTES: usize = 4 * CHUNK_BYTES;
 
 pub enum Door {
     Listening(UnixListener),
@@ -48,11 +44,7 @@ impl Door {
     /// Waits for as long as the guest takes.
     pub async fn socket(&self) -> io::Result<UnixStream> {
         let (device, last) = match self {
-            Self::Listening(listener) => {
-                let (socket, _) = listener.accept().await?;
-                set_socket_send_buffer_size_force(&socket, SEND_BUFFER_BYTES).ok();
-                return Ok(socket);
-            }
+            Self::Listening(listener) => return Ok(listener.accept().await?.0),
             Self::Dialling(device, last) => (device, last),
         };
         last.lock().take().inspect(AbortHandle::abort);
