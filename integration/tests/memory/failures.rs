@@ -58,6 +58,14 @@ async fn memory_that_does_not_fit_the_tenants_storage_is_refused_and_the_source_
     for result in every_save(&tenant).await {
         refused(result, Reason::NoSpace, "full");
     }
+    // A repeat that waits for the first attempt is told why that one was undone.
+    let once = tenant.with_request_id("once");
+    let save = || once.create_memory_snapshot("sandboxes/box", "saved", <_>::default());
+    for result in <[_; 2]>::from(tokio::join!(save(), save())) {
+        // The first one's room may be free again by the time that the host looks for the cause.
+        let fault = result.unwrap_err();
+        assert!([Reason::NoSpace, Reason::SaveFailed].contains(&fault.reason), "{fault}");
+    }
     assert_eq!(shell.ask("echo $value; rm /dev/shm/big").await, "kept");
     if in_microvms() {
         // It keeps the pages that it has freed.

@@ -83,7 +83,22 @@ impl Request {
     ) -> Result<(U, Lock)> {
         match self.once(database, commit).await? {
             Attempt::First(first) => Ok(first),
-            Attempt::Repeat(target) => Ok((target.into(), database.lock(target).await?)),
+            Attempt::Repeat(target) => Ok((target.into(), self.relock(database, target).await?)),
+        }
+    }
+
+    /// The lock on a repeat's target, if the first attempt still stands by then.
+    pub async fn relock(&self, database: &Database, target: Uuid) -> Result<Lock> {
+        let lock = database.lock(target).await?;
+        self.check_stands(database).await.map(|()| lock)
+    }
+
+    /// For a repeat that has waited for whoever finished the first attempt. If that one had to undo
+    /// it, only that one knows why. A retry starts afresh and finds out.
+    pub async fn check_stands(&self, database: &Database) -> Result<()> {
+        match self.is_recorded(database).await? {
+            true => Ok(()),
+            false => Err(Reason::Unavailable.because("an earlier attempt has been undone").into()),
         }
     }
 

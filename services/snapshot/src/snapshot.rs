@@ -58,7 +58,7 @@ impl Snapshots {
         let (snapshot, lock) = match request.once(&self.database, commit).await? {
             Attempt::First(first) => first,
             Attempt::Repeat(uid) => {
-                let lock = self.database.lock(uid).await?;
+                let lock = request.relock(&self.database, uid).await?;
                 (snapshots::get(&self.database.pool, uid.into()).await?, lock)
             }
         };

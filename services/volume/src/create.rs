@@ -80,7 +80,7 @@ impl Volumes {
         let made = match attempt {
             Attempt::First((volume, lock)) => self.advance(volume, &lock).await?,
             Attempt::Repeat(uid) => {
-                self.settle(uid.into(), &self.database.lock(uid).await?).await?
+                self.settle(uid.into(), &request.relock(&self.database, uid).await?).await?
             }
         };
         Ok(made.ok_or_else(|| Fault::not_found(Kind::Volume, id))?)

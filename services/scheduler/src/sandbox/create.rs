@@ -118,11 +118,10 @@ impl Scheduler {
         }
         let missing = ids.iter().find(|id| !made.iter().any(|sandbox| sandbox.id == **id));
         if let Some(id) = missing.filter(|_| failures.is_empty()) {
-            // If another attempt undid it, only that one knows why. A retry starts afresh and finds out.
-            let undone = !first && made.is_empty() && !request.is_recorded(&self.database).await?;
-            failures.push(
-                if undone { Refusal::Overtaken } else { Refusal::Vanished(id.clone()) }.into(),
-            );
+            if !first && made.is_empty() {
+                request.check_stands(&self.database).await?;
+            }
+            failures.push(Refusal::Vanished(id.clone()).into());
         }
         // When one child fails to take the snapshot, the others only find that it is gone.
         let telling = |error: &Error| (error.is_final(), error.reason() != Reason::NotFound);

@@ -176,8 +176,19 @@ impl Scheduler {
                 let changed = self.advance(sandbox, &lock).await?;
                 Ok(changed.ok_or_else(|| Fault::not_found(Kind::Sandbox, id))?)
             }
-            Attempt::Repeat(_) => Ok(self.find_settled(tenant, id).await?.0),
+            Attempt::Repeat(_) => self.finish_repeat(tenant, id, request).await,
         }
+    }
+
+    /// A sandbox as the first attempt at `request` leaves it.
+    async fn finish_repeat(
+        &self,
+        tenant: TenantUid,
+        id: &str,
+        request: &Request,
+    ) -> Result<Sandbox> {
+        let (sandbox, _lock) = self.find_settled(tenant, id).await?;
+        request.check_stands(&self.database).await.map(|()| sandbox)
     }
 
     /// With no intent the request is still recorded, so that a late repeat does nothing either.

@@ -64,12 +64,7 @@ impl Scheduler {
                 sandboxes::get(pool, sandbox.uid).await?
             }
             Attempt::Repeat(_) if policy.is_some() => {
-                let (sandbox, _lock) = self.find_settled(tenant, id).await?;
-                // Whoever finished the first attempt had to undo it. A retry starts afresh.
-                if !request.is_recorded(&self.database).await? {
-                    return Err(Refusal::Overtaken.into());
-                }
-                Some(sandbox)
+                Some(self.finish_repeat(tenant, id, request).await?)
             }
             Attempt::Repeat(uid) => sandboxes::get(pool, uid.into()).await?,
         };
