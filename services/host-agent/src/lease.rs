@@ -22,7 +22,11 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 
-use crate::{error::Result, host::Host, sandbox::Run};
+use crate::{
+    error::{Error, Result},
+    host::Host,
+    sandbox::Run,
+};
 
 const RENEWAL: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(250);
@@ -74,6 +78,15 @@ impl Lease {
         let mut standing = self.standing.subscribe();
         standing.wait_for(|now| *now != Standing::Awaited).await.expect("`self` holds the sender");
         self.check()
+    }
+
+    /// What to say of a sandbox that has neither a run nor saved memory here. Until the scheduler has
+    /// seen this pool, it would take one that went with an earlier pool to have crashed.
+    pub fn absence(&self) -> Error {
+        if *self.registered.borrow() {
+            return Error::NotRunning;
+        }
+        Reason::Unavailable.because("the sandbox's host has yet to register").into()
     }
 }
 
@@ -208,5 +221,18 @@ impl Host {
         let stale = stale.collect::<Result<_, _>>()?;
         let lease = answer.lease.and_then(|lease| Duration::try_from(lease).ok());
         Ok(lease.map(|lease| Grant { until: asked + lease, stale }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_sandbox_is_said_to_have_ended_before_its_host_has_registered() {
+        let lease = Lease::default();
+        assert!(lease.absence().is(Reason::Unavailable));
+        lease.registered.send_replace(true);
+        assert!(matches!(lease.absence(), Error::NotRunning));
     }
 }

@@ -36,7 +36,7 @@ impl Host {
         let run = match self.runs.of(pause.sandbox, pause.volume) {
             Some(run) if run.renew(Terms { revision: pause.revision, ..run.terms() }).await? => run,
             _ if self.pool.exists(memory)? => return Ok(true),
-            _ => return Err(Error::NotRunning),
+            _ => return Err(self.lease.absence()),
         };
         // Otherwise an earlier attempt saved it and could not end it.
         if !self.pool.exists(memory)? {

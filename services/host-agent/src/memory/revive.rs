@@ -47,7 +47,7 @@ impl Host {
         let memory = match snapshot {
             Some(snapshot) => Area::SavedMemory.tree(who.tenant, snapshot),
             None if self.pool.exists(who.paused())? => who.paused(),
-            None => return Err(Error::NotRunning),
+            None => return Err(self.lease.absence()),
         };
         let shape = self.shape_for(&self.pool.path(memory), launch.runtime(), launch.limits())?;
         let old = self.runs.on_volume(who.volume);
