@@ -42,6 +42,10 @@ pub(super) fn has_epoch(
     fs::read_to_string(mark_file(instance, mount)).is_ok_and(|found| found == mark(served, epoch))
 }
 
+fn driver_died() -> Fault {
+    Reason::Unavailable.because("its driver ended while the sandbox started")
+}
+
 /// Says which mount an error is about.
 pub(super) fn about(mount: &Attachment, error: impl Into<Fault>) -> Fault {
     let fault = error.into();
@@ -65,16 +69,18 @@ impl Host {
     pub async fn check_mounts_lasted(&self, instance: &Instance, launch: &Launch) -> Result<()> {
         for mount in &launch.machine.mounts {
             let served = self.served(launch.identity.tenant, mount);
-            let mut state = served.state.lock().await;
-            let serves = self.examine(&served, &mut state).await?;
-            let epoch = state.record.epoch.filter(|_| serves);
+            let epoch = self.serving_epoch(&served).await?;
             if !epoch.is_some_and(|epoch| has_epoch(instance, mount, &served, epoch)) {
-                let died =
-                    Reason::Unavailable.because("its driver ended while the sandbox started");
-                return Err(Error::Fault(about(mount, died)));
+                return Err(Error::Fault(about(mount, driver_died())));
             }
         }
         Ok(())
+    }
+
+    async fn serving_epoch(&self, served: &Served) -> Result<Option<Uuid>> {
+        let mut state = served.state.lock().await;
+        let serves = self.examine(served, &mut state).await?;
+        Ok(state.record.epoch.filter(|_| serves))
     }
 
     async fn attach(&self, instance: &Instance, who: &Identity, mount: &Attachment) -> Result<()> {
@@ -93,10 +99,16 @@ impl Host {
                 self.serve(&served, &mut state, Some(&claim)).await?;
             }
             state.grant.iter().try_for_each(|(grant, _)| grant.check())?;
-            let (copy, epoch) = self.copy_of(&served, &state).await?;
+            let (began, copied) = (state.record.epoch, self.copy_of(&served, &state).await);
             drop(state);
-            self.show(instance, mount, copy).await?;
-            return Ok(fs::write(mark_file(instance, mount), mark(&served, epoch))?);
+            let shown = match copied {
+                Ok((copy, epoch)) => self.show(instance, mount, copy).await.map(|()| epoch),
+                Err(error) => Err(error),
+            };
+            if shown.is_err() && self.serving_epoch(&served).await? != began {
+                return Err(driver_died().into());
+            }
+            return Ok(fs::write(mark_file(instance, mount), mark(&served, shown?))?);
         }
     }
 
