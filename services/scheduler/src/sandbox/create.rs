@@ -118,7 +118,8 @@ impl Scheduler {
         }
         let missing = ids.iter().find(|id| !made.iter().any(|sandbox| sandbox.id == **id));
         if let Some(id) = missing.filter(|_| failures.is_empty()) {
-            if !first && made.is_empty() {
+            // Even a first attempt may be undone by another, before it has the lock.
+            if made.is_empty() {
                 request.check_stands(&self.database).await?;
             }
             failures.push(Refusal::Vanished(id.clone()).into());
