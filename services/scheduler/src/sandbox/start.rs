@@ -56,6 +56,9 @@ impl Scheduler {
             (Err(error), _) if error.is_final() => error,
             (Err(error), _) => return Err(error),
         };
+        // If the lock was lost, another attempt may have started it. A new revision lets only one count.
+        let plan = sandbox.plan.clone().map_or(Plan::Start, |plan| plan.0);
+        let sandbox = &sandboxes::intend(pool, sandbox, sandbox.operation, &plan, None).await?;
         self.halt(sandbox, Default::default()).await?;
         if may_move
             && let Some(moving) =
