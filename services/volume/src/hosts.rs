@@ -51,6 +51,13 @@ impl Volumes {
         if self.is_lost(&volume).await? { Err(Refusal::Overtaken.into()) } else { Ok(volume) }
     }
 
+    /// For when its host has refused a call: one that it has left since it was `seen` has no say.
+    pub async fn check_same_host(&self, seen: &Volume) -> Result<()> {
+        let now = store::get(&self.database.pool, seen.uid).await?;
+        let unmoved = now.is_some_and(|now| now.host == seen.host);
+        Ok(unmoved.then_some(()).ok_or(Refusal::Overtaken)?)
+    }
+
     /// A volume, for the host that holds it.
     pub async fn held_by(&self, host: &str, uid: VolumeUid) -> Result<Volume> {
         let found = store::get(&self.database.pool, uid).await?;

@@ -122,7 +122,11 @@ impl VolumeService for Volumes {
         let volume = self.find_usable(tenant.uid, id).await?;
         let files = Some(Files { owner: Some(Owner::VolumeUid(volume.uid.into())) });
         let request = ExportFilesRequest { tenant_uid: tenant.uid.into(), files };
-        reply(self.mesh.host(&volume.host).await?.export_files(request).await?.into_inner())
+        let exported = self.mesh.host(&volume.host).await?.export_files(request).await;
+        if exported.is_err() {
+            self.check_same_host(&volume).await?;
+        }
+        reply(exported?.into_inner())
     }
 }
 
