@@ -127,7 +127,7 @@ impl Survey {
     }
 
     /// Bytes that are missing are damage only if something still needs them.
-    async fn explain(&self, fault: Fault, stored: &[Uuid]) -> Result<Fault> {
+    pub async fn explain(&self, fault: Fault, stored: &[Uuid]) -> Result<Fault> {
         for &uid in stored.iter().filter(|_| fault.reason == Reason::DataDamaged) {
             let found = stored::get(&self.snapshots.database.pool, uid).await?;
             if found.is_none_or(|found| found.state != Stage::Durable) {

@@ -144,7 +144,13 @@ impl Snapshots {
         let sides =
             Sides { base: base.workspace()?, ours: open(ours)?, theirs: open(theirs)?, direct };
         let scope = self.scope_of(tenant, target).await?;
-        Ok((Plan::make(survey, &sides, &order.choices, scope, order.from.1).await?, base))
+        match Plan::make(survey, &sides, &order.choices, scope, order.from.1).await {
+            Ok(plan) => Ok((plan, base)),
+            Err(error) => {
+                let read = [base.uid, ours.uid, theirs.uid];
+                Err(survey.explain(error.into(), &read).await?.into())
+            }
+        }
     }
 
     async fn scope_of(&self, tenant: TenantUid, target: &Source) -> Result<Scope> {
