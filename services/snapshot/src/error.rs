@@ -24,6 +24,10 @@ pub enum Refusal {
     VolumeGone,
     #[error("the volume or its sandbox changed while a durable point was taken")]
     Changing,
+    #[error("another change to the snapshot overtook this one")]
+    Overtaken,
+    #[error("the source moved to another host before it was captured")]
+    SourceMoved,
     #[error("the tenant has been deleted")]
     TenantDestroyed,
     #[error("the tenant's data is still being deleted")]
@@ -61,13 +65,13 @@ impl From<Refusal> for berth_store::Error {
             | Refusal::TenantDestroyed
             | Refusal::UnknownTenant => Reason::NotFound,
             Refusal::TooManyImports(_) | Refusal::TooManySurveys(_) => Reason::LimitExceeded,
-            Refusal::SurveyOvertaken | Refusal::OtherKey => Reason::Conflict,
+            Refusal::SurveyOvertaken | Refusal::OtherKey | Refusal::SourceMoved => Reason::Conflict,
             Refusal::Busy | Refusal::UploadStopped | Refusal::Changing | Refusal::Destroying => {
                 Reason::Unavailable
             }
             Refusal::NoAncestor | Refusal::AncestorGone(_) => Reason::NoAncestor,
             Refusal::MergeTooLarge(_) => Reason::LimitExceeded,
-            Refusal::Undone => Reason::Unavailable,
+            Refusal::Undone | Refusal::Overtaken => Reason::Unavailable,
             Refusal::NotReproducible(_) => Reason::NotReproducible,
             Refusal::NoStore => Reason::NotDurable,
             Refusal::CollectionStopped | Refusal::Occupied(_) => Reason::NotReady,

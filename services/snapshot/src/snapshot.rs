@@ -8,7 +8,8 @@ use berth_api::{
     common::v1::SavedMemory,
     limits::Labels,
     mesh::v1::{
-        CompareSnapshotRequest, EnsureMemorySnapshotRequest, EnsureSnapshotRequest, Source,
+        CompareSnapshotRequest, EnsureMemorySnapshotRequest, EnsureSnapshotRequest,
+        ForgetSnapshotRequest, Source,
     },
     name::Kind,
     volume::v1::{Event, event},
@@ -18,6 +19,7 @@ use berth_store::{Attempt, Lock, Request, Result};
 
 use crate::{
     Snapshots,
+    error::Refusal,
     store::{
         State,
         snapshots::{self, Snapshot},
@@ -86,8 +88,17 @@ impl Snapshots {
     ) -> Result<Snapshot> {
         let taken = self.ask_host(&snapshot).await;
         let answered = self.durable.is_some().then(Instant::now);
-        if taken.as_ref().is_err_and(|error| error.is_final()) {
+        if let Err(error) = &taken
+            && error.is_final()
+        {
+            let missing = matches!(error.reason(), Reason::FilesMissing | Reason::NotFound);
+            let moved = missing && self.has_moved(&snapshot).await?;
             self.undo_capture(snapshot.uid).await?;
+            if moved {
+                // A retry of a named one starts afresh. A fork would come back with the same source.
+                let named = snapshot.id.is_some();
+                return Err(if named { Refusal::Undone } else { Refusal::SourceMoved }.into());
+            }
         }
         snapshot.source.0.memory = taken?;
         if let Some(earlier) = same_as
@@ -107,17 +118,35 @@ impl Snapshots {
         }
         // An automatic snapshot lasts only while it is held, so that it never keeps a volume full.
         let state = if snapshot.id.is_some() { State::Ready } else { State::Deleted };
-        snapshots::record_capture(&self.database.pool, &snapshot, state, answered).await?;
+        if !snapshots::record_capture(&self.database.pool, &snapshot, state, answered).await? {
+            // Its event may have come after its collection, and would keep the log for ever.
+            let forget = ForgetSnapshotRequest { snapshot_uid: snapshot.uid.into() };
+            self.mesh.volumes().forget_snapshot(forget).await?;
+            return Err(Refusal::Overtaken.into());
+        }
         if state == State::Ready {
             self.wake_queue();
         }
         Ok(Snapshot { state, ..snapshot })
     }
 
+    async fn has_moved(&self, snapshot: &Snapshot) -> Result<bool> {
+        let source = &snapshot.source.0;
+        match self.mesh.lineage(snapshot.tenant_uid, &source.volume_uid).await {
+            Err(fault) if !fault.reason.is_transient() => Ok(false),
+            // A service of the release before names no host.
+            now => Ok(!["", source.host.as_str()].contains(&now?.host.as_str())),
+        }
+    }
+
+    /// Leaves alone what another has captured: a restart of Postgres frees a lock without telling its
+    /// holder.
     async fn undo_capture(&self, uid: SnapshotUid) -> Result<()> {
         let mut transaction = self.database.pool.begin().await?;
         Request::forget(&mut transaction, uid).await?;
-        snapshots::advance(&mut *transaction, uid, State::Collecting).await?;
+        if !snapshots::abandon(&mut transaction, uid).await? {
+            return Err(Refusal::Overtaken.into());
+        }
         Ok(transaction.commit().await?)
     }
 

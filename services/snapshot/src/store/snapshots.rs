@@ -96,25 +96,32 @@ pub async fn advance(executor: impl PgExecutor<'_>, uid: SnapshotUid, state: Sta
     Ok(())
 }
 
+/// False unless it was still `Making`.
+pub async fn abandon(connection: &mut PgConnection, uid: SnapshotUid) -> Result<bool> {
+    let changed =
+        query("UPDATE snapshots SET state = 'collecting' WHERE uid = $1 AND state = 'making'");
+    Ok(changed.bind(uid).execute(connection).await?.rows_affected() > 0)
+}
+
 /// Advances to `state`, with the `source` that the capture completed. Only one that has the time at which
-/// its host `answered` can become a head.
+/// its host `answered` can become a head. False if another has undone it meanwhile.
 pub async fn record_capture(
     pool: &PgPool,
     snapshot: &Snapshot,
     state: State,
     answered: Option<Instant>,
-) -> Result<()> {
+) -> Result<bool> {
     let set = query(
         "UPDATE snapshots SET state = greatest(state, $2), source = $3, retried = $4,
              end_time = now() - make_interval(secs => $5)
-         WHERE uid = $1",
+         WHERE uid = $1 AND state < 'collecting'",
     );
     let set = set.bind(snapshot.uid).bind(state).bind(&snapshot.source);
     // The time is the database's, so waiting for a connection must count as time gone by.
     let mut connection = pool.acquire().await?;
     let since = answered.map(|time| time.elapsed().as_secs_f64());
-    set.bind(!snapshot.fresh).bind(since).execute(&mut *connection).await?;
-    Ok(())
+    let set = set.bind(!snapshot.fresh).bind(since).execute(&mut *connection).await?;
+    Ok(set.rows_affected() > 0)
 }
 
 /// Has each later change of its state come with a notice. Needs no lock.
