@@ -265,3 +265,32 @@ async fn deleting_a_volume_waits_for_its_stale_run_and_does_not_call_it_in_use()
     eventually("the volume is gone", is_gone).await;
     tenant.await_trees(&[("images", 1)]).await;
 }
+
+/// Undoes a capture while its host hangs, as another replica may once Postgres has lost the lock.
+async fn undo_capture(mesh: &Mesh) {
+    let undo = "WITH undone AS (
+                    UPDATE snapshot.snapshots SET state = 'collecting' WHERE state = 'making' RETURNING uid),
+                forgotten AS (DELETE FROM snapshot.requests WHERE target IN (SELECT uid FROM undone))
+                SELECT uid FROM undone";
+    eventually("a capture is undone", async || !sql(mesh, undo).await.is_empty()).await;
+    mesh.signal("host-1", Signal::CONT);
+}
+
+#[tokio::test]
+async fn a_snapshot_or_fork_whose_capture_another_undoes_starts_afresh() {
+    let tenant = Tenant::on(&Mesh::private(|_| {})).await.patient();
+    let mesh = &tenant.mesh;
+    tenant.sandbox("box").await;
+    tenant.sh("box", "echo kept > file").await;
+
+    mesh.signal("host-1", Signal::STOP);
+    let save = tenant.create_snapshot("volumes/box", "saved", <_>::default());
+    tokio::join!(save, undo_capture(mesh)).0.unwrap();
+    mesh.signal("host-1", Signal::STOP);
+    let fork = tenant.fork_volume("volumes/box", "copy", Volume::default());
+    tokio::join!(fork, undo_capture(mesh)).0.unwrap();
+
+    for source in ["snapshots/saved", "volumes/copy"] {
+        assert_eq!(Vec::from_iter(tenant.exported(source).await.into_values()), ["kept\n"]);
+    }
+}

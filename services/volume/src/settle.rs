@@ -2,6 +2,7 @@
 //! lock next carries on from wherever a crash stopped.
 
 use berth_api::{
+    Reason,
     mesh::v1::{
         EnsureVolumeRequest, ForgetHeadRequest, ReleaseHoldsRequest, ResizeVolumeRequest,
         TakeHoldRequest, files::Owner,
@@ -14,6 +15,7 @@ use uuid::Uuid;
 
 use crate::{
     Volumes,
+    error::Refusal,
     store::{self, State, Volume, logs},
 };
 
@@ -36,7 +38,10 @@ impl Volumes {
             State::Creating => match self.make(&volume).await {
                 Err(error) if error.is_final() => {
                     self.undo(&volume).await?;
-                    return Err(error);
+                    // Another has undone its automatic snapshot, and only that one knows why. A
+                    // retry starts afresh and finds out.
+                    let undone = volume.capture.is_some() && error.reason() == Reason::NotFound;
+                    return Err(if undone { Refusal::Overtaken.into() } else { error });
                 }
                 Ok(()) if volume.source_snapshot_uid.is_some() => {
                     let text = format!("forked as {}", volume.id);
@@ -46,7 +51,7 @@ impl Volumes {
                 made => made?,
             },
         }
-        store::set_state(&self.database.pool, volume.uid, State::Ready).await.map(Some)
+        store::conclude(&self.database.pool, &volume, State::Ready).await.map(Some)
     }
 
     async fn make(&self, volume: &Volume) -> Result<()> {
@@ -74,7 +79,7 @@ impl Volumes {
     async fn undo(&self, volume: &Volume) -> Result<()> {
         let mut transaction = self.database.pool.begin().await?;
         Request::forget(&mut transaction, volume.uid).await?;
-        store::set_state(&mut *transaction, volume.uid, State::Deleting).await?;
+        store::conclude(&mut *transaction, volume, State::Deleting).await?;
         transaction.commit().await?;
         self.remove(volume).await
     }

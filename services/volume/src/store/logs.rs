@@ -8,6 +8,7 @@ use sqlx::{FromRow, PgConnection, PgExecutor, PgPool, query, query_as, query_sca
 use uuid::Uuid;
 
 use super::Volume;
+use crate::error::Refusal;
 
 #[derive(Default, FromRow)]
 pub struct Log {
@@ -65,10 +66,12 @@ pub async fn append_stored(
 /// Makes a new fork ready, and begins its log, in one commit. `event` has the fork's uid.
 pub async fn branch(pool: &PgPool, fork: &Volume, event: Event) -> Result<Volume> {
     let ready = query_as(
-        "UPDATE volumes SET state = 'ready', capture = NULL, update_time = now() WHERE uid = $1
+        "UPDATE volumes SET state = 'ready', capture = NULL, update_time = now()
+         WHERE uid = $1 AND state = 'creating'
          RETURNING *, branch_log(uid, source_volume_uid, source_snapshot_uid, $2)::text",
     );
-    Ok(ready.bind(fork.uid).bind(Proto(event)).fetch_one(pool).await?)
+    let ready = ready.bind(fork.uid).bind(Proto(event));
+    Ok(ready.fetch_optional(pool).await?.ok_or(Refusal::Overtaken)?)
 }
 
 /// Up to `most` events after the one with this number, from the log and the logs that it began with.

@@ -22,6 +22,8 @@ use sqlx::{FromRow, PgConnection, PgExecutor, PgPool, query, query_as, query_sca
 use time::OffsetDateTime;
 use uuid::Uuid;
 
+use crate::error::Refusal;
+
 /// The generation that follows `$last`, which is above all those of earlier epochs.
 macro_rules! generation_after {
     ($last:literal) => {
@@ -193,6 +195,21 @@ pub async fn set_state(
          RETURNING *",
     );
     Ok(changed.bind(uid).bind(state).fetch_one(executor).await?)
+}
+
+/// [`set_state`], unless another has settled it since it was `seen`. The volume's lock does not rule
+/// that out, since a restart of Postgres frees it without telling its holder.
+pub async fn conclude(
+    executor: impl PgExecutor<'_>,
+    seen: &Volume,
+    state: State,
+) -> Result<Volume> {
+    let changed = query_as(
+        "UPDATE volumes SET state = $2, capture = NULL, update_time = now()
+         WHERE uid = $1 AND state = $3 RETURNING *",
+    );
+    let changed = changed.bind(seen.uid).bind(state).bind(seen.state);
+    Ok(changed.fetch_optional(executor).await?.ok_or(Refusal::Overtaken)?)
 }
 
 pub async fn update(
