@@ -289,8 +289,11 @@ async fn a_snapshot_or_fork_whose_capture_another_undoes_starts_afresh() {
     mesh.signal("host-1", Signal::STOP);
     let fork = tenant.fork_volume("volumes/box", "copy", Volume::default());
     tokio::join!(fork, undo_capture(mesh)).0.unwrap();
+    mesh.signal("host-1", Signal::STOP);
+    let fork = tenant.fork_sandbox("sandboxes/box", "child", 0, <_>::default());
+    tokio::join!(fork, undo_capture(mesh)).0.unwrap();
 
-    for source in ["snapshots/saved", "volumes/copy"] {
+    for source in ["snapshots/saved", "volumes/copy", "volumes/child"] {
         assert_eq!(Vec::from_iter(tenant.exported(source).await.into_values()), ["kept\n"]);
     }
 }

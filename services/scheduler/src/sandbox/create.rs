@@ -125,8 +125,9 @@ impl Scheduler {
             failures.push(Refusal::Vanished(id.clone()).into());
         }
         // When one child fails to take the snapshot, the others only find that it is gone.
-        let telling = |error: &Error| (error.is_final(), error.reason() != Reason::NotFound);
-        let Some(failure) = failures.into_iter().max_by_key(telling) else { return Ok(made) };
+        let Some(failure) = failures.into_iter().max_by_key(Error::is_final) else {
+            return Ok(made);
+        };
         if first && uids.len() > 1 && failure.is_final() {
             for uid in uids {
                 let _lock = self.database.lock(uid).await?;
@@ -183,8 +184,14 @@ impl Scheduler {
             lineage_uids: source.lineages(),
         };
         let memory = if source.with_memory { Memory::Of(snapshot) } else { Memory::Fresh };
+        let held = self.hold(sandbox, snapshot, capture.then_some(source)).await;
+        if capture && held.as_ref().is_err_and(|error| error.reason() == Reason::NotFound) {
+            // Another has undone its automatic snapshot, and only that one knows why.
+            self.undo_create(sandbox, true).await?;
+            return Err(Refusal::Overtaken.into());
+        }
         let attach = async {
-            self.hold(sandbox, snapshot, capture.then_some(source)).await?;
+            held?;
             self.attach(sandbox, Some(volume)).await
         };
         let root = Owner::SnapshotUid(snapshot.into());
