@@ -80,7 +80,7 @@ test-full: test demo
 ## The soak test, with a new seed unless BERTH_TEST_SEED gives one, until FAULTS have been injected.
 soak: build
 	BERTH_SOAK_FAULTS=$(or $(FAULTS),2000) BERTH_TEST_SEED=$${BERTH_TEST_SEED:-$$(date +%s)} \
-		cargo test --locked --workspace --test mesh -- --nocapture --ignored soak::
+		cargo test --locked --workspace --test mesh -- --nocapture soak::
 
 ## Fuzzes each of PARSERS for SECONDS, with cargo-fuzz. What it learns is kept for the next run.
 fuzz: packages

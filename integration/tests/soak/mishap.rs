@@ -39,8 +39,10 @@ const DECK: [(Mishap, usize); 12] = [
     (Mishap::DestroyHost, 1),
 ];
 
-pub fn deck(random: &mut StdRng) -> Vec<Mishap> {
-    let mut deck = Vec::from_iter(DECK.iter().flat_map(|&(mishap, count)| repeat_n(mishap, count)));
+/// Has at most `each` of a kind.
+pub fn deck(random: &mut StdRng, each: usize) -> Vec<Mishap> {
+    let kinds = DECK.iter().map(|&(mishap, count)| repeat_n(mishap, count.min(each)));
+    let mut deck = Vec::from_iter(kinds.flatten());
     deck.shuffle(random);
     deck
 }

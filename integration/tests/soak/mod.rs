@@ -33,12 +33,12 @@ const DRIVERS: [MountDriver; 3] = [MountDriver::Pin, MountDriver::Rclone, MountD
 /// How long a call may go on failing. Each mishap is over in a tenth of that.
 const PATIENCE: Duration = Duration::from_mins(2);
 
-/// `make soak` runs this with more mishaps, and a new seed.
+/// One mishap of each kind. `make soak` runs whole decks, with a new seed.
 #[test]
-#[ignore = "slow"]
 fn no_mishap_loses_a_write_makes_a_second_writer_or_leaks() {
     let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let (seed, wanted) = (number("BERTH_TEST_SEED"), number("BERTH_SOAK_FAULTS"));
+    let each = if wanted.is_some() { usize::MAX } else { 1 };
     let store = SmallDisk::new(2 * GIB);
     let adjust = |dev: &mut Command| {
         dev.args(["--hosts", &HOSTS.len().to_string(), "--replicas", "2"]);
@@ -58,7 +58,7 @@ fn no_mishap_loses_a_write_makes_a_second_writer_or_leaks() {
         let (tally, mut footprint) = (Tally::default(), Footprint::default());
         for seed in seed.unwrap_or(1).. {
             let _evidence = Evidence { mesh: &site.mesh, seed };
-            round(site, &store, &buckets, &tally, seed).await;
+            round(site, &store, &buckets, &tally, seed, each).await;
             println!(
                 "seed {seed}: {} faults so far; {}",
                 tally.faults(),
@@ -73,7 +73,14 @@ fn no_mishap_loses_a_write_makes_a_second_writer_or_leaks() {
     });
 }
 
-async fn round(site: &Site, store: &SmallDisk, buckets: &Minio, tally: &Tally, seed: u64) {
+async fn round(
+    site: &Site,
+    store: &SmallDisk,
+    buckets: &Minio,
+    tally: &Tally,
+    seed: u64,
+    each: usize,
+) {
     let (mesh, mut seeds) = (&site.mesh, StdRng::seed_from_u64(seed));
     let mut random = || StdRng::seed_from_u64(seeds.random());
     let mut workers = Vec::new();
@@ -84,7 +91,7 @@ async fn round(site: &Site, store: &SmallDisk, buckets: &Minio, tally: &Tally, s
     let (mut leaks, over) = (Leaks::default(), Cell::new(false));
     let mut saboteur = Saboteur { mesh, store, tally, random: random() };
     let sabotage = async {
-        for mishap in mishap::deck(&mut saboteur.random) {
+        for mishap in mishap::deck(&mut saboteur.random, each) {
             leaks.note_instances(mesh);
             saboteur.cause(mishap).await;
         }
