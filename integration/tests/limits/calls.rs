@@ -185,3 +185,12 @@ async fn each_part_of_a_policy_ends_at_its_limit() {
         ends_at(most, InvalidArgument, cause, apply).await;
     }
 }
+
+#[tokio::test]
+async fn a_schedule_that_names_no_count_keeps_ten_snapshots() {
+    let tenant = Capped::new().await;
+    let schedule = SnapshotSchedule { interval: seconds(3600), ..Default::default() };
+    let asked = Sandbox { snapshot_schedule: Some(schedule), ..Default::default() };
+    let made = tenant.try_sandbox("box", asked).await.unwrap();
+    assert_eq!(made.snapshot_schedule.unwrap().keep_count, 10);
+}

@@ -12,7 +12,7 @@ use tokio::io::AsyncReadExt;
 use super::{Capped, ends_at, fill, uploads_at_once};
 use crate::{
     exec::sh,
-    harness::{in_time, refused},
+    harness::{eventually, in_time, refused},
     previews::serve,
 };
 
@@ -139,4 +139,21 @@ async fn the_oldest_process_that_has_ended_is_forgotten_past_32_mib_of_command_l
     };
     run(33).await.unwrap();
     refused(run(1).await, ProcessNotFound, "no process");
+}
+
+#[tokio::test]
+#[ignore = "slow: it writes 272 MiB"]
+async fn the_oldest_output_of_a_process_goes_past_256_mib() {
+    let tenant = Capped::with_box().await;
+    let script = "dd if=/dev/zero iflag=fullblock bs=1M count=256 2>&-
+        until [ -e more ]; do sleep 1; done; head -c 16777216 /dev/zero";
+    let handle = tenant.process("box", &tenant.start_process("box", sh(script)).await.unwrap().id);
+    let oldest_at = async |end: u64| {
+        eventually("it is written", async || handle.get().await.unwrap().output_end == end).await;
+        handle.get().await.unwrap().output_start
+    };
+    assert_eq!(oldest_at(256 << 20).await, 0);
+    tenant.sh("box", ": > more").await;
+    // It goes some 4 MiB at a time.
+    assert!((1..=16 << 20).contains(&oldest_at(272 << 20).await));
 }

@@ -4,6 +4,7 @@
 mod calls;
 mod capped;
 mod guests;
+mod saves;
 mod sizes;
 mod tenants;
 mod times;

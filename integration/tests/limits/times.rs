@@ -19,10 +19,11 @@ use super::Capped;
 use crate::{
     events::history,
     harness::{Mesh, NO_TIMER, Tenant, patience, refused, sql},
+    previews::serve,
 };
 
-const SECOND: Duration = Duration::from_secs(1);
-const MINUTE: Duration = Duration::from_mins(1);
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const MINUTE: Duration = Duration::from_mins(1);
 
 #[tokio::test]
 #[ignore = "slow: it waits for ten minutes"]
@@ -47,8 +48,27 @@ async fn what_is_left_waiting_ends_when_its_time_is_up() {
     );
 }
 
+#[tokio::test]
+#[ignore = "slow: it waits for ten seconds"]
+async fn a_port_that_accepts_nothing_is_given_ten_seconds() {
+    let tenant = Capped::with_box().await;
+    serve(&tenant, "box", 7, "echo $$ > pid; exec nc -ll -p 7 -e true").await;
+    tenant.sh("box", "kill -STOP $(cat pid)").await;
+    let past_its_backlog = async {
+        let mut queued = Vec::new();
+        let past = loop {
+            match tenant.connect_port("box", 7).await {
+                Ok(port) => queued.push(port),
+                past => break past.map(drop),
+            }
+        };
+        refused(past, Reason::PortClosed, "accepts no more");
+    };
+    lasts("a connection", 10 * SECOND, past_its_backlog).await;
+}
+
 /// Asserts that `work` ends no sooner than `limit`, and not long after.
-async fn lasts(what: &str, limit: Duration, work: impl Future<Output = ()>) {
+pub async fn lasts(what: &str, limit: Duration, work: impl Future<Output = ()>) {
     let start = Instant::now();
     assert!(timeout(limit + patience(), work).await.is_ok(), "{what} outlasts {limit:?}");
     // A guest has a clock of its own.

@@ -1,6 +1,6 @@
 //! What visitors, who need no key, may take of a gateway.
 
-use std::{pin::pin, time::Duration};
+use std::{net::SocketAddr, pin::pin, time::Duration};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
@@ -39,4 +39,31 @@ async fn the_visitor_after_ten_thousand_waits_for_a_place() {
     timeout(Duration::from_secs(1), &mut past).await.expect_err("there is no place for it");
     silent.pop();
     in_time("it gets the place", past).await;
+}
+
+#[tokio::test]
+async fn a_connection_is_offered_128_streams_for_visits_and_ten_thousand_for_calls() {
+    let tenant = Capped::new().await;
+    let manifest = &tenant.mesh.dev.manifest;
+    let (visits, calls) = (manifest.previews["gateway"], manifest.processes["gateway"].address);
+    for (address, most) in [(visits, 128), (calls, 10_000)] {
+        assert_eq!(in_time("it sends its settings", streams_offered(address)).await, Some(most));
+    }
+}
+
+/// `MAX_CONCURRENT_STREAMS`, from the `SETTINGS` frame that a server of HTTP/2 begins with.
+async fn streams_offered(address: SocketAddr) -> Option<u32> {
+    let mut connection = TcpStream::connect(address).await.unwrap();
+    connection.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
+    let mut head = [0; 9];
+    connection.read_exact(&mut head).await.unwrap();
+    assert_eq!(head[3], 4, "{head:?} does not begin a SETTINGS frame");
+    for _ in 0..u32::from_be_bytes([0, head[0], head[1], head[2]]) / 6 {
+        let id = connection.read_u16().await.unwrap();
+        let value = connection.read_u32().await.unwrap();
+        if id == 3 {
+            return Some(value);
+        }
+    }
+    None
 }
