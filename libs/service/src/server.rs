@@ -32,6 +32,7 @@ pub fn run(
     options: Options,
     service: impl AsyncFnOnce(Server) -> anyhow::Result<()>,
 ) -> ExitCode {
+    berth_sys::heap::bound_freed_memory();
     crate::step::enable(name);
     let result = (|| {
         // A service has a connection for each host, and a host has several files for each sandbox.

@@ -3,13 +3,16 @@
 /// Keeps freed buffers in one heap for reuse. By default each chunk of a stream would be mapped,
 /// faulted in and unmapped, which under gVisor costs more than moving it.
 pub fn keep_freed_memory() {
-    tune(Some(1), 32 << 20);
+    tune(1, 32 << 20);
 }
 
-/// Bounds the free memory at the top of each thread's heap, which [`release_freed_memory`] does not
-/// reach. By default that bound grows to twice the largest buffer that was ever freed.
+/// Keeps one heap for each core, and bounds the free memory at the top of each, which
+/// [`release_freed_memory`] does not reach. By default there are eight for each core, which fill one by
+/// one as threads come and go, and that bound grows to twice the largest buffer that was ever freed.
+/// Call it before any thread starts.
 pub fn bound_freed_memory() {
-    tune(None, 4 << 20);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    tune(cores.try_into().unwrap_or(i32::MAX), 4 << 20);
 }
 
 /// Hands back the free memory that the allocator has kept so far.
@@ -24,13 +27,11 @@ pub fn release_freed_memory() {
 /// Fixing one threshold stops the other from adapting, so the size from which a buffer gets a mapping
 /// of its own is set too.
 #[cfg_attr(not(target_env = "gnu"), allow(unused_variables))]
-fn tune(most_heaps: Option<i32>, kept_bytes: i32) {
+fn tune(most_heaps: i32, kept_bytes: i32) {
     // SAFETY: these only set the allocator's thresholds.
     #[cfg(target_env = "gnu")]
     unsafe {
-        if let Some(most) = most_heaps {
-            libc::mallopt(libc::M_ARENA_MAX, most);
-        }
+        libc::mallopt(libc::M_ARENA_MAX, most_heaps);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, kept_bytes);
     }

@@ -33,7 +33,6 @@ use crate::{config::Arguments, host::Host};
 
 fn main() -> ExitCode {
     let arguments: Arguments = berth_service::arguments();
-    berth_sys::heap::bound_freed_memory();
     berth_service::run("host-agent", arguments.options.clone(), async |server| {
         let host = Host::open(&arguments, &server).await?;
         host.recover().context("cannot take over what the last agent left")?;
