@@ -290,10 +290,10 @@ async fn a_snapshot_or_fork_whose_capture_another_undoes_starts_afresh() {
     let fork = tenant.fork_volume("volumes/box", "copy", Volume::default());
     tokio::join!(fork, undo_capture(mesh)).0.unwrap();
     mesh.signal("host-1", Signal::STOP);
-    let fork = tenant.fork_sandbox("sandboxes/box", "child", 0, <_>::default());
+    let fork = tenant.fork_sandbox("sandboxes/box", "child", 2, <_>::default());
     tokio::join!(fork, undo_capture(mesh)).0.unwrap();
 
-    for source in ["snapshots/saved", "volumes/copy", "volumes/child"] {
+    for source in ["snapshots/saved", "volumes/copy", "volumes/child-2"] {
         assert_eq!(Vec::from_iter(tenant.exported(source).await.into_values()), ["kept\n"]);
     }
 }

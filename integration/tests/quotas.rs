@@ -185,11 +185,7 @@ async fn no_limit_lets_one_tenant_fill_the_pool() {
 #[tokio::test]
 async fn a_pool_that_fills_while_runsc_starts_a_sandbox_costs_it_no_resolver() {
     // A host that is known to be full is given no sandbox.
-    let pretender = Pretender::first(
-        r#"case " $* " in *" run "*)
-            mv $here/hold $here/held; while [ -e $here/held ]; do sleep 0.05; done
-        esac"#,
-    );
+    let pretender = Pretender::holding("run");
     let [hold, held] = ["hold", "held"].map(|name| pretender.directory.path().join(name));
     let mesh = Mesh::private(|dev| {
         dev.env("BERTH_POOL_SIZE", "2GiB").envs([NO_TIMER]).envs(pretender.variables.clone());

@@ -25,6 +25,16 @@ impl Pretender {
         ))
     }
 
+    /// Once its directory has a file `hold`, the next call of `command` renames that to `held`, and
+    /// waits until it is removed.
+    pub fn holding(command: &str) -> Self {
+        Self::first(&format!(
+            r#"case " $* " in *" {command} "*)
+                mv $here/hold $here/held; while [ -e $here/held ]; do sleep 0.05; done
+            esac"#
+        ))
+    }
+
     /// Runs the shell's `commands` before each call, with its arguments and with `$here`.
     pub fn first(commands: &str) -> Self {
         let directory = TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap();

@@ -39,11 +39,7 @@ async fn a_dead_driver_is_started_again_under_its_sandbox(driver: MountDriver) {
 
 #[tokio::test]
 async fn a_driver_that_dies_while_runsc_loads_memory_costs_no_process() {
-    let pretender = Pretender::first(
-        r#"case " $* " in *" restore "*)
-            mv $here/hold $here/held; while [ -e $here/held ]; do sleep 0.05; done
-        esac"#,
-    );
+    let pretender = Pretender::holding("restore");
     let [hold, held] = ["hold", "held"].map(|name| pretender.directory.path().join(name));
     let mesh = Mesh::private(|dev| _ = dev.envs(SETTINGS).envs(pretender.variables.clone()));
     let store = Store::start();

@@ -96,10 +96,15 @@ impl Request {
     /// For a repeat that has waited for whoever finished the first attempt. If that one had to undo
     /// it, only that one knows why. A retry starts afresh and finds out.
     pub async fn check_stands(&self, database: &Database) -> Result<()> {
-        match self.is_recorded(database).await? {
-            true => Ok(()),
-            false => Err(Reason::Unavailable.because("an earlier attempt has been undone").into()),
+        match self.was_undone(database).await? {
+            true => Err(Reason::Unavailable.because("an earlier attempt has been undone").into()),
+            false => Ok(()),
         }
+    }
+
+    /// For a request that has taken effect. One with no id leaves no trace either way.
+    pub async fn was_undone(&self, database: &Database) -> Result<bool> {
+        Ok(!self.id.is_empty() && !self.is_recorded(database).await?)
     }
 
     /// False before it has taken effect, and after it has been forgotten.

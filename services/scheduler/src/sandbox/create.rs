@@ -128,7 +128,11 @@ impl Scheduler {
         let Some(failure) = failures.into_iter().max_by_key(Error::is_final) else {
             return Ok(made);
         };
-        if first && uids.len() > 1 && failure.is_final() {
+        // A retry that starts afresh must not find a name taken.
+        if uids.len() > 1
+            && (first && failure.is_final()
+                || made.is_empty() && request.was_undone(&self.database).await?)
+        {
             for uid in uids {
                 let _lock = self.database.lock(uid).await?;
                 if let Some(sibling) = sandboxes::get(&self.database.pool, uid).await? {

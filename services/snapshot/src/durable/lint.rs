@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Fault,
+    Fault, Reason,
     limits::HANDOFF,
     mesh::v1::{DescribeSessionRequest, ListScratchRequest, ListScratchResponse},
     name,
@@ -81,7 +81,12 @@ impl Snapshots {
         let Subject::Live(source) = subject else { return Ok(HANDOFF.into()) };
         let (tenant_uid, volume_uid) = (tenant.into(), source.volume_uid.clone());
         let request = DescribeSessionRequest { tenant_uid, volume_uid, ..Default::default() };
-        let remembered = self.mesh.volumes().describe_session(request).await?.into_inner().handoff;
+        let remembered =
+            match self.mesh.volumes().describe_session(request).await.map_err(Fault::from) {
+                // A volume service of the release before.
+                Err(fault) if fault.reason == Reason::UnknownMethod => String::new(),
+                found => found?.into_inner().handoff,
+            };
         Ok(if remembered.is_empty() { HANDOFF.into() } else { remembered })
     }
 

@@ -101,8 +101,12 @@ impl Snapshots {
         };
         let (tenant, snapshot, capture) =
             (row.tenant_uid, row.snapshot_uid, row.capture.map(|it| it.0));
+        let held = self.hold(tenant, uid, snapshot.0, capture.clone()).await;
+        // Another has undone its automatic snapshot, and only that one knows why.
+        let undone =
+            capture.is_some() && held.as_ref().is_err_and(|it| it.reason() == Reason::NotFound);
         let finish = async {
-            self.hold(tenant, uid, snapshot.0, capture.clone()).await?;
+            held?;
             if let Some(source) = &capture {
                 let event =
                     Event::new(snapshot, event::Kind::Snapshot, format!("for manifest {}", row.id));
@@ -117,7 +121,7 @@ impl Snapshots {
                 Request::forget(&mut transaction, uid).await?;
                 manifests::delete(&mut transaction, uid).await?;
                 transaction.commit().await?;
-                Err(error)
+                Err(if undone { Refusal::Undone.into() } else { error })
             }
             manifest => manifests::finish(pool, uid, manifest?).await.map(Some),
         }
