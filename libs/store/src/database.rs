@@ -58,6 +58,8 @@ pub(crate) fn connect_options(schema: &str) -> anyhow::Result<PgConnectOptions> 
         ("tcp_keepalives_interval", "5"),
         ("tcp_keepalives_count", "3"),
         ("idle_in_transaction_session_timeout", "0"),
+        // Compiling a plan takes longer than any statement here, and a high estimate would set it off.
+        ("jit", "off"),
     ]))
 }
 

@@ -23,22 +23,30 @@ pub struct Moved {
 }
 
 /// What to upload next: one of each volume at a time, oldest first, with tenants taking turns.
-/// What has failed goes last, so that it holds up nothing.
+/// What has failed goes last, so that it holds up nothing. It runs after every upload, so it steps
+/// through the index from one volume's queue to the next, and reads only the front of each.
 pub async fn due(pool: &PgPool, per_tenant: usize, most: usize) -> Result<Vec<Stored>> {
     let found = query_as(
-        "WITH running AS (
-             SELECT uid, stored.tenant_uid, volume_uid FROM uploads JOIN stored USING (uid)
-             WHERE kind <> 'point'),
+        "WITH RECURSIVE running AS (
+             SELECT stored.tenant_uid, coalesce(volume_uid, uid) AS queue
+             FROM uploads JOIN stored USING (uid) WHERE kind <> 'point'),
+         waiting AS NOT MATERIALIZED (
+             SELECT *, coalesce(volume_uid, uid) AS queue FROM stored
+             WHERE state = 'pending' AND NOT retired AND kind <> 'point'),
+         queues AS (
+             (SELECT queue FROM waiting ORDER BY queue LIMIT 1)
+             UNION ALL
+             SELECT next.queue FROM queues, LATERAL (
+                 SELECT queue FROM waiting WHERE queue > queues.queue ORDER BY queue LIMIT 1) AS next),
          firsts AS (
-             SELECT DISTINCT ON (coalesce(volume_uid, uid)) * FROM stored AS next
-             WHERE state = 'pending' AND try_time <= now() AND NOT retired AND kind <> 'point'
-                 AND (id IS NULL
-                     OR EXISTS (SELECT FROM snapshots WHERE uid = next.uid AND state = 'ready')
-                     OR EXISTS (SELECT FROM images WHERE uid = next.uid AND state = 'ready'))
-                 AND NOT EXISTS (SELECT FROM tenants WHERE uid = next.tenant_uid AND destroyed)
-                 AND NOT EXISTS (
-                     SELECT FROM running WHERE uid = next.uid OR volume_uid = next.volume_uid)
-             ORDER BY coalesce(volume_uid, uid), failures > 0, start_time),
+             SELECT first.* FROM queues, LATERAL (
+                 SELECT * FROM waiting WHERE queue = queues.queue AND try_time <= now()
+                     AND (id IS NULL OR 'ready' = coalesce(
+                         (SELECT state FROM snapshots WHERE uid = waiting.uid),
+                         (SELECT state FROM images WHERE uid = waiting.uid)))
+                 ORDER BY failures > 0, start_time LIMIT 1) AS first
+             WHERE queues.queue NOT IN (SELECT queue FROM running)
+                 AND NOT EXISTS (SELECT FROM tenants WHERE uid = first.tenant_uid AND destroyed)),
          turns AS (
              SELECT *, (SELECT count(*) FROM running WHERE tenant_uid = firsts.tenant_uid)
                  + row_number() OVER (PARTITION BY tenant_uid ORDER BY failures > 0, try_time) AS turn
