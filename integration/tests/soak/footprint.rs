@@ -25,10 +25,10 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    /// For the end of a round, when the mesh has nothing. Gives the sums.
+    /// For the end of a round, when the mesh has nothing. Says what each process holds.
     pub fn check(&mut self, mesh: &Mesh) -> String {
         self.rounds += 1;
-        let mut sums = (0, 0);
+        let mut held = Vec::new();
         for (name, _) in mesh.dev.manifest.members().filter(|(name, _)| is_spared(name)) {
             let (bytes, descriptors) = measure(&format!("/proc/{}", mesh.dev.pid(name).unwrap()));
             let usual = self.usual.entry(name.into()).or_default();
@@ -39,9 +39,9 @@ impl Footprint {
                 bytes <= usual.0 + SPARE_MEMORY && descriptors <= usual.1 + SPARE_DESCRIPTORS,
                 "{name} has grown from {usual:?} to {bytes} bytes and {descriptors} descriptors"
             );
-            sums = (sums.0 + bytes, sums.1 + descriptors);
+            held.push(format!("{name} {}/{descriptors}", bytes >> 10));
         }
-        format!("those never killed hold {} MiB and {} descriptors", sums.0 / MIB, sums.1)
+        format!("KiB/descriptors of those never killed: {}", held.join(", "))
     }
 }
 

@@ -5,6 +5,7 @@ use std::{path::Path, process::ExitCode, sync::Arc, time::Duration};
 use anyhow::{Context, ensure};
 use axum::{Router, middleware, routing::get};
 use berth_api::limits;
+use berth_sys::heap;
 use http::header::CONTENT_TYPE;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,6 +23,8 @@ use crate::{
 
 const LAST_TRACES: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// How often freed memory is handed back. A process would otherwise keep what its worst burst took.
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 /// An unoptimised build keeps a copy of each nested future on the stack. Unused pages cost nothing.
 const STACK_BYTES: usize = 8 << 20;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -32,7 +35,7 @@ pub fn run(
     options: Options,
     service: impl AsyncFnOnce(Server) -> anyhow::Result<()>,
 ) -> ExitCode {
-    berth_sys::heap::bound_freed_memory();
+    heap::bound_freed_memory();
     crate::step::enable(name);
     let result = (|| {
         // A service has a connection for each host, and a host has several files for each sandbox.
@@ -135,6 +138,9 @@ impl Server {
     ) -> anyhow::Result<()> {
         let metrics = Arc::new(Metrics::new());
         self.serve_metrics(metrics.clone()).await?;
+        self.tasks.every(TRIM_INTERVAL, "release freed memory", || {
+            tokio::task::spawn_blocking(heap::release_freed_memory)
+        });
 
         let (health, health_service) = tonic_health::server::health_reporter();
         for service in services {
