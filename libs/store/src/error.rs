@@ -14,6 +14,10 @@ pub enum Error {
     Fault(#[from] Fault),
     #[error("the database failed: {0}")]
     Database(#[source] sqlx::Error),
+    /// Only whoever undid it knows why. So the operation is undone too, and its caller is told to
+    /// retry, which starts afresh and finds out.
+    #[error("the automatic snapshot that this call needs has been undone")]
+    CaptureUndone,
 }
 
 impl From<sqlx::Error> for Error {
@@ -28,6 +32,7 @@ impl Error {
         use sqlx::Error::{Database, Io, PoolClosed, PoolTimedOut, Tls};
         match self {
             Self::Fault(fault) => fault.reason,
+            Self::CaptureUndone => Reason::Unavailable,
             Self::Database(Io(_) | Tls(_) | PoolTimedOut | PoolClosed) => Reason::Unavailable,
             Self::Database(error) if stale::is_refusal(error) => Reason::Unavailable,
             // The SQLSTATE classes for connections, rollbacks, resources, locks and shutdowns.
@@ -42,7 +47,7 @@ impl Error {
     /// Whether an operation that met this should be undone. After any other error its intent
     /// stays, to be tried again.
     pub fn is_final(&self) -> bool {
-        !self.reason().is_transient()
+        matches!(self, Self::CaptureUndone) || !self.reason().is_transient()
     }
 }
 
@@ -56,7 +61,7 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         match error {
             Error::Fault(fault) => fault,
-            Error::Database(_) => error.reason().because(error),
+            Error::Database(_) | Error::CaptureUndone => error.reason().because(error),
         }
     }
 }
@@ -72,5 +77,31 @@ pub fn unique(kind: Kind, id: &str) -> impl FnOnce(sqlx::Error) -> Error {
     move |error| match error.as_database_error() {
         Some(cause) if cause.is_unique_violation() => Fault::already_exists(kind, id).into(),
         _ => error.into(),
+    }
+}
+
+/// For `map_err` on taking a hold. One that `captures` makes its own snapshot, so it finds none
+/// only if another has undone that.
+pub fn hold_failed<E: Into<Error>>(captures: bool) -> impl FnOnce(E) -> Error {
+    move |error| {
+        let error: Error = error.into();
+        if captures && error.reason() == Reason::NotFound { Error::CaptureUndone } else { error }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operation_whose_capture_is_gone_is_undone_and_retried() {
+        let outcome = |captures: bool, reason: Reason| {
+            let error = hold_failed::<Fault>(captures)(reason.because("it failed"));
+            (error.is_final(), Fault::from(error).reason)
+        };
+        assert_eq!(outcome(true, Reason::NotFound), (true, Reason::Unavailable));
+        assert_eq!(outcome(false, Reason::NotFound), (true, Reason::NotFound));
+        assert_eq!(outcome(true, Reason::NoSpace), (true, Reason::NoSpace));
+        assert_eq!(outcome(true, Reason::Unavailable), (false, Reason::Unavailable));
     }
 }

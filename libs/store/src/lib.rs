@@ -18,7 +18,7 @@ mod update;
 pub use self::{
     column::{Proto, time_in, timestamp},
     database::{Database, Lock, Transaction},
-    error::{Error, Result, unique},
+    error::{Error, Result, hold_failed, unique},
     notice::{Deadline, LONGEST_WAIT, Notices, Subscription, timed_out},
     page::Page,
     redis::Redis,

@@ -2,7 +2,6 @@
 //! lock next carries on from wherever a crash stopped.
 
 use berth_api::{
-    Reason,
     mesh::v1::{
         EnsureVolumeRequest, ForgetHeadRequest, ReleaseHoldsRequest, ResizeVolumeRequest,
         TakeHoldRequest, files::Owner,
@@ -10,12 +9,11 @@ use berth_api::{
     volume::v1::{Event, event::Kind},
 };
 use berth_service::uid::{TenantUid, VolumeUid, or_empty};
-use berth_store::{Lock, Request, Result};
+use berth_store::{Lock, Request, Result, hold_failed};
 use uuid::Uuid;
 
 use crate::{
     Volumes,
-    error::Refusal,
     store::{self, State, Volume, logs},
 };
 
@@ -38,10 +36,7 @@ impl Volumes {
             State::Creating => match self.make(&volume).await {
                 Err(error) if error.is_final() => {
                     self.undo(&volume).await?;
-                    // Another has undone its automatic snapshot, and only that one knows why. A
-                    // retry starts afresh and finds out.
-                    let undone = volume.capture.is_some() && error.reason() == Reason::NotFound;
-                    return Err(if undone { Refusal::Overtaken.into() } else { error });
+                    return Err(error);
                 }
                 Ok(()) if volume.source_snapshot_uid.is_some() => {
                     let text = format!("forked as {}", volume.id);
@@ -63,7 +58,8 @@ impl Volumes {
                 capture: volume.capture.clone().map(|source| source.0),
                 lineage_only: false,
             };
-            self.mesh.snapshots().take_hold(hold).await?;
+            let captures = hold.capture.is_some();
+            self.mesh.snapshots().take_hold(hold).await.map_err(hold_failed(captures))?;
         }
         let request = EnsureVolumeRequest {
             tenant_uid: volume.tenant_uid.into(),

@@ -13,7 +13,7 @@ use berth_service::{
     Tenant,
     uid::{ImageUid, OperationUid, SandboxUid, SnapshotUid},
 };
-use berth_store::{Attempt, Error, Request, Result};
+use berth_store::{Attempt, Request, Result, hold_failed};
 use futures::StreamExt;
 
 use super::{Origin, start::Memory};
@@ -125,7 +125,8 @@ impl Scheduler {
             failures.push(Refusal::Vanished(id.clone()).into());
         }
         // When one child fails to take the snapshot, the others only find that it is gone.
-        let Some(failure) = failures.into_iter().max_by_key(Error::is_final) else {
+        let Some(failure) = failures.into_iter().max_by_key(|it| !it.reason().is_transient())
+        else {
             return Ok(made);
         };
         // A retry that starts afresh must not find a name taken.
@@ -188,14 +189,9 @@ impl Scheduler {
             lineage_uids: source.lineages(),
         };
         let memory = if source.with_memory { Memory::Of(snapshot) } else { Memory::Fresh };
-        let held = self.hold(sandbox, snapshot, capture.then_some(source)).await;
-        if capture && held.as_ref().is_err_and(|error| error.reason() == Reason::NotFound) {
-            // Another has undone its automatic snapshot, and only that one knows why.
-            self.undo_create(sandbox, true).await?;
-            return Err(Refusal::Overtaken.into());
-        }
         let attach = async {
-            held?;
+            let hold = self.hold(sandbox, snapshot, capture.then_some(source));
+            hold.await.map_err(hold_failed(capture))?;
             self.attach(sandbox, Some(volume)).await
         };
         let root = Owner::SnapshotUid(snapshot.into());

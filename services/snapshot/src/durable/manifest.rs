@@ -18,7 +18,7 @@ use berth_service::{
     uid::{SnapshotUid, TenantUid, made_up_id},
 };
 use berth_show::manifest::{difference, differences};
-use berth_store::{Lock, Proto, Request, Result, timestamp};
+use berth_store::{Lock, Proto, Request, Result, hold_failed, timestamp};
 use berth_tree::Selection;
 use sqlx::types::Json;
 use time::OffsetDateTime;
@@ -101,12 +101,9 @@ impl Snapshots {
         };
         let (tenant, snapshot, capture) =
             (row.tenant_uid, row.snapshot_uid, row.capture.map(|it| it.0));
-        let held = self.hold(tenant, uid, snapshot.0, capture.clone()).await;
-        // Another has undone its automatic snapshot, and only that one knows why.
-        let undone =
-            capture.is_some() && held.as_ref().is_err_and(|it| it.reason() == Reason::NotFound);
         let finish = async {
-            held?;
+            let hold = self.hold(tenant, uid, snapshot.0, capture.clone());
+            hold.await.map_err(hold_failed(capture.is_some()))?;
             if let Some(source) = &capture {
                 let event =
                     Event::new(snapshot, event::Kind::Snapshot, format!("for manifest {}", row.id));
@@ -121,7 +118,7 @@ impl Snapshots {
                 Request::forget(&mut transaction, uid).await?;
                 manifests::delete(&mut transaction, uid).await?;
                 transaction.commit().await?;
-                Err(if undone { Refusal::Undone.into() } else { error })
+                Err(error)
             }
             manifest => manifests::finish(pool, uid, manifest?).await.map(Some),
         }
