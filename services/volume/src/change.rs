@@ -48,7 +48,7 @@ impl Volumes {
                 return Err(Refusal::InUse { volume: volume.id, writer }.into());
             }
             let mut transaction = self.database.begin(request, volume.uid).await?;
-            store::set_state(&mut *transaction, volume.uid, State::Deleting).await?;
+            store::set_state(&mut *transaction, &volume, State::Deleting).await?;
             transaction.commit().await?;
             Ok((volume.uid, lock))
         };

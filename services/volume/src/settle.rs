@@ -46,7 +46,7 @@ impl Volumes {
                 made => made?,
             },
         }
-        store::conclude(&self.database.pool, &volume, State::Ready).await.map(Some)
+        store::set_state(&self.database.pool, &volume, State::Ready).await.map(Some)
     }
 
     async fn make(&self, volume: &Volume) -> Result<()> {
@@ -75,7 +75,7 @@ impl Volumes {
     async fn undo(&self, volume: &Volume) -> Result<()> {
         let mut transaction = self.database.pool.begin().await?;
         Request::forget(&mut transaction, volume.uid).await?;
-        store::conclude(&mut *transaction, volume, State::Deleting).await?;
+        store::set_state(&mut *transaction, volume, State::Deleting).await?;
         transaction.commit().await?;
         self.remove(volume).await
     }

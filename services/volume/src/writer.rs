@@ -97,7 +97,8 @@ impl Volumes {
         };
         // A move that its sandbox's deletion cut off may have taken the root along.
         let volume = self.finish_move(volume, &lock).await?;
-        if volume.move_request.is_some_and(|request| request.0.sandbox_uid == writer.to_string()) {
+        let last_move = volume.move_request.as_ref();
+        if last_move.is_some_and(|request| request.0.sandbox_uid == writer.to_string()) {
             let root = DisownVolumeRequest {
                 tenant_uid: tenant.into(),
                 volume_uid: uid.into(),
@@ -115,7 +116,7 @@ impl Volumes {
             session::abandon(&mut transaction, uid, "its sandbox was deleted").await?;
             return Ok(transaction.commit().await?);
         }
-        let volume = store::set_state(&mut *transaction, uid, State::Deleting).await?;
+        let volume = store::set_state(&mut *transaction, &volume, State::Deleting).await?;
         transaction.commit().await?;
         self.advance(volume, &lock).await.map(drop)
     }

@@ -66,7 +66,7 @@ impl Volumes {
             && offer.handed_uid == own.copy_uid.to_string()
             && offer.handed_events == logs::get(pool, own.uid).await?.length;
         if is_handed && own.writer_uid.is_none() {
-            let deleting = store::set_state(pool, own.uid, State::Deleting).await?;
+            let deleting = store::set_state(pool, &own, State::Deleting).await?;
             return self.advance(deleting, &lock).await.map(|_| true);
         }
         let id = made_up_id(&format!("{:.40}-branch", own.id), own.copy_uid);

@@ -185,21 +185,9 @@ pub async fn insert(executor: impl PgExecutor<'_>, new: NewVolume<'_>) -> Result
     .map_err(unique(Kind::Volume, new.id))
 }
 
+/// Refuses if another has changed the state since it was `seen`. The volume's lock does not rule that
+/// out, since a restart of Postgres frees it without telling its holder.
 pub async fn set_state(
-    executor: impl PgExecutor<'_>,
-    uid: VolumeUid,
-    state: State,
-) -> Result<Volume> {
-    let changed = query_as(
-        "UPDATE volumes SET state = $2, capture = NULL, update_time = now() WHERE uid = $1
-         RETURNING *",
-    );
-    Ok(changed.bind(uid).bind(state).fetch_one(executor).await?)
-}
-
-/// [`set_state`], unless another has settled it since it was `seen`. The volume's lock does not rule
-/// that out, since a restart of Postgres frees it without telling its holder.
-pub async fn conclude(
     executor: impl PgExecutor<'_>,
     seen: &Volume,
     state: State,
