@@ -6,8 +6,8 @@
 use berth_api::{
     Fault, Reason,
     mesh::v1::{
-        ConcludeEditRequest, DescribeSessionRequest, RecordEventRequest, ReviewEditRequest,
-        ReviewEditResponse, Source,
+        ConcludeEditRequest, DescribeSessionRequest, DescribeSessionResponse, RecordEventRequest,
+        ReviewEditRequest, ReviewEditResponse, Source,
     },
     policy::v1::EditReview,
 };
@@ -35,16 +35,27 @@ impl Tenant {
 }
 
 impl Mesh {
-    /// A volume with its lineages, wherever it is. It moves nothing.
-    pub async fn lineage(&self, tenant: TenantUid, volume: &str) -> Result<Source, Fault> {
+    /// A volume with its gate and handoff, wherever it is. It moves nothing.
+    pub async fn describe_session(
+        &self,
+        tenant: TenantUid,
+        volume: &str,
+    ) -> Result<DescribeSessionResponse, Fault> {
         let (tenant_uid, volume_uid) = (tenant.into(), volume.into());
         let request = DescribeSessionRequest { tenant_uid, volume_uid, ..Default::default() };
         match self.volumes().describe_session(request).await.map_err(Fault::from) {
+            // A volume service of an earlier release has no sessions.
             Err(fault) if fault.reason == Reason::UnknownMethod => {
-                Ok(Source { volume_uid: volume.into(), ..Source::default() })
+                let source = Some(Source { volume_uid: volume.into(), ..Source::default() });
+                Ok(DescribeSessionResponse { source, ..Default::default() })
             }
-            found => Ok(found?.into_inner().source.unwrap_or_default()),
+            found => Ok(found?.into_inner()),
         }
+    }
+
+    /// A volume with its lineages.
+    pub async fn lineage(&self, tenant: TenantUid, volume: &str) -> Result<Source, Fault> {
+        Ok(self.describe_session(tenant, volume).await?.source.unwrap_or_default())
     }
 
     /// Gives `target` the ledgers of `from`. That must come before any of its files or processes.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use berth_api::{
-    Fault, Reason,
+    Fault,
     limits::HANDOFF,
-    mesh::v1::{DescribeSessionRequest, ListScratchRequest, ListScratchResponse},
+    mesh::v1::{ListScratchRequest, ListScratchResponse},
     name,
 };
 use berth_lint::{FILE_BYTES, Finding, Handoff, Linter};
@@ -79,14 +79,7 @@ impl Snapshots {
     /// The one that a volume's sessions go by. A snapshot has no sessions.
     async fn usual_handoff(&self, tenant: TenantUid, subject: &Subject) -> Result<String> {
         let Subject::Live(source) = subject else { return Ok(HANDOFF.into()) };
-        let (tenant_uid, volume_uid) = (tenant.into(), source.volume_uid.clone());
-        let request = DescribeSessionRequest { tenant_uid, volume_uid, ..Default::default() };
-        let remembered =
-            match self.mesh.volumes().describe_session(request).await.map_err(Fault::from) {
-                // A volume service of the release before.
-                Err(fault) if fault.reason == Reason::UnknownMethod => String::new(),
-                found => found?.into_inner().handoff,
-            };
+        let remembered = self.mesh.describe_session(tenant, &source.volume_uid).await?.handoff;
         Ok(if remembered.is_empty() { HANDOFF.into() } else { remembered })
     }
 

@@ -12,8 +12,8 @@ use berth_api::{
     Fault, Reason,
     limits::{CHUNK_BYTES, Labels},
     mesh::v1::{
-        ApplyMergeRequest, ConcludeEditRequest, DescribeSessionRequest, Edit, RecordEventRequest,
-        ReviewEditRequest, SettleMergeRequest, Source, review_edit_request,
+        ApplyMergeRequest, ConcludeEditRequest, Edit, RecordEventRequest, ReviewEditRequest,
+        SettleMergeRequest, Source, review_edit_request,
     },
     name::Kind,
     policy::v1::{EditOptions, EditReview},
@@ -154,9 +154,7 @@ impl Snapshots {
     }
 
     async fn scope_of(&self, tenant: TenantUid, target: &Source) -> Result<Scope> {
-        let (tenant_uid, volume_uid) = (tenant.into(), target.volume_uid.clone());
-        let request = DescribeSessionRequest { tenant_uid, volume_uid, ..Default::default() };
-        let gate = self.mesh.volumes().describe_session(request).await?.into_inner().gate;
+        let gate = self.mesh.describe_session(tenant, &target.volume_uid).await?.gate;
         let policy = self.mesh.policy_of(tenant, target).await?;
         let scope =
             scope_behind(&gate.unwrap_or_default(), policy.scope.as_ref(), policy.require_handoff);
