@@ -1,6 +1,6 @@
 //! Sizes and quotas: a tenant who fills anything harms no other, and can always dig itself out.
 
-use std::{fmt::Debug, fs, os::unix::fs::MetadataExt, sync::Arc};
+use std::{fmt::Debug, os::unix::fs::MetadataExt, sync::Arc};
 
 use berth_api::{
     Fault, Reason,
@@ -186,7 +186,6 @@ async fn no_limit_lets_one_tenant_fill_the_pool() {
 async fn a_pool_that_fills_while_runsc_starts_a_sandbox_costs_it_no_resolver() {
     // A host that is known to be full is given no sandbox.
     let pretender = Pretender::holding("run");
-    let [hold, held] = ["hold", "held"].map(|name| pretender.directory.path().join(name));
     let mesh = Mesh::private(|dev| {
         dev.env("BERTH_POOL_SIZE", "2GiB").envs([NO_TIMER]).envs(pretender.variables.clone());
     });
@@ -197,11 +196,11 @@ async fn a_pool_that_fills_while_runsc_starts_a_sandbox_costs_it_no_resolver() {
     assert!(before.starts_with("nameserver "), "{before}");
     tenant.stop_sandbox("box").await.unwrap();
 
-    fs::write(&hold, "").unwrap();
+    pretender.hold_next();
     let begun = async {
-        eventually("the start has begun", async || held.exists()).await;
+        pretender.await_held().await;
         with_full_pool(&host, async {
-            fs::remove_file(&held).unwrap();
+            pretender.release();
             let runs = async || tenant.get_sandbox("box").await.unwrap().state() == State::Running;
             eventually("it runs", runs).await;
         })

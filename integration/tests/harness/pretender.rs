@@ -5,7 +5,7 @@ use std::{env, fs, os::unix::fs::PermissionsExt, path::PathBuf};
 use berth_dev::Programs;
 use tempfile::TempDir;
 
-use super::in_microvms;
+use super::{eventually, in_microvms};
 
 pub struct Pretender {
     /// For `berth dev`.
@@ -25,14 +25,26 @@ impl Pretender {
         ))
     }
 
-    /// Once its directory has a file `hold`, the next call of `command` renames that to `held`, and
-    /// waits until it is removed.
+    /// After [`Self::hold_next`], one call of `command` waits for [`Self::release`].
     pub fn holding(command: &str) -> Self {
         Self::first(&format!(
             r#"case " $* " in *" {command} "*)
                 mv $here/hold $here/held; while [ -e $here/held ]; do sleep 0.05; done
             esac"#
         ))
+    }
+
+    pub fn hold_next(&self) {
+        fs::write(self.directory.path().join("hold"), "").unwrap();
+    }
+
+    pub async fn await_held(&self) {
+        let held = self.directory.path().join("held");
+        eventually("the runtime's call is held", async || held.exists()).await;
+    }
+
+    pub fn release(&self) {
+        fs::remove_file(self.directory.path().join("held")).unwrap();
     }
 
     /// Runs the shell's `commands` before each call, with its arguments and with `$here`.

@@ -1,7 +1,5 @@
 //! Drivers that die, keys that stop working, and agents that restart.
 
-use std::fs;
-
 use berth_api::{
     Reason,
     mount::v1::mount::{Pinning, State},
@@ -40,7 +38,6 @@ async fn a_dead_driver_is_started_again_under_its_sandbox(driver: MountDriver) {
 #[tokio::test]
 async fn a_driver_that_dies_while_runsc_loads_memory_costs_no_process() {
     let pretender = Pretender::holding("restore");
-    let [hold, held] = ["hold", "held"].map(|name| pretender.directory.path().join(name));
     let mesh = Mesh::private(|dev| _ = dev.envs(SETTINGS).envs(pretender.variables.clone()));
     let store = Store::start();
     let owner = Owner::of(Tenant::on(&mesh).await.patient(), &store, false).await;
@@ -49,11 +46,11 @@ async fn a_driver_that_dies_while_runsc_loads_memory_costs_no_process() {
     let shell = Shell::start(&owner, "box", "value=kept; exec 7< /data/a").await;
     owner.pause_sandbox("box").await.unwrap();
 
-    fs::write(&hold, "").unwrap();
+    pretender.hold_next();
     let kill = async {
-        eventually("the load has begun", async || held.exists()).await;
+        pretender.await_held().await;
         owner.kill("s3fs");
-        fs::remove_file(&held).unwrap();
+        pretender.release();
     };
     tokio::join!(owner.resume_sandbox("box"), kill).0.unwrap();
     assert_eq!(shell.ask("echo $value; cat <&7").await, "kept\none");
