@@ -116,24 +116,20 @@ impl Scheduler {
         for outcome in outcomes {
             outcome.map_or_else(|error| failures.push(error), |sandbox| made.extend(sandbox));
         }
-        let missing = ids.iter().find(|id| !made.iter().any(|sandbox| sandbox.id == **id));
-        if let Some(id) = missing.filter(|_| failures.is_empty()) {
-            // Even a first attempt may be undone by another, before it has the lock.
-            if made.is_empty() {
-                request.check_stands(&self.database).await?;
-            }
-            failures.push(Refusal::Vanished(id.clone()).into());
-        }
-        // When one child fails to take the snapshot, the others only find that it is gone.
-        let Some(failure) = failures.into_iter().max_by_key(|it| !it.reason().is_transient())
+        let Some(missing) = ids.iter().find(|id| !made.iter().any(|sandbox| sandbox.id == **id))
         else {
             return Ok(made);
         };
+        // Even a first attempt may be undone by another, before it has the lock.
+        let undone = made.is_empty() && request.was_undone(&self.database).await?;
+        // When one child fails to take the snapshot, the others only find that it is gone.
+        let failure = match failures.into_iter().max_by_key(|it| !it.reason().is_transient()) {
+            Some(failure) => failure,
+            None if undone => return Err(Refusal::Overtaken.into()),
+            None => Refusal::Vanished(missing.clone()).into(),
+        };
         // A retry that starts afresh must not find a name taken.
-        if uids.len() > 1
-            && (first && failure.is_final()
-                || made.is_empty() && request.was_undone(&self.database).await?)
-        {
+        if uids.len() > 1 && (undone || first && failure.is_final()) {
             for uid in uids {
                 let _lock = self.database.lock(uid).await?;
                 if let Some(sibling) = sandboxes::get(&self.database.pool, uid).await? {
