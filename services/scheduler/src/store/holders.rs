@@ -2,16 +2,9 @@ use berth_service::uid::OperationUid;
 use berth_store::Result;
 use sqlx::{PgExecutor, PgPool, query, query_scalar};
 
-/// The statement that notes a holder, given the parameter that has its operation.
-macro_rules! note {
-    ($operation:literal) => {
-        concat!("INSERT INTO holders VALUES (", $operation, ") ON CONFLICT DO NOTHING")
-    };
-}
-pub(super) use note;
-
 pub async fn insert(executor: impl PgExecutor<'_>, operation: OperationUid) -> Result<()> {
-    query(note!("$1")).bind(operation).execute(executor).await?;
+    let noted = query("INSERT INTO holders VALUES ($1) ON CONFLICT DO NOTHING");
+    noted.bind(operation).execute(executor).await?;
     Ok(())
 }
 

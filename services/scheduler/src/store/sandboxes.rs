@@ -17,7 +17,6 @@ use berth_store::{Labels, Page, Proto, Result, unique};
 use sqlx::{FromRow, PgConnection, PgPool, query, query_as, query_scalar, types::Json};
 use time::OffsetDateTime;
 
-use super::holders;
 pub use super::state::{Binding, Move, Plan, Rest, State};
 use crate::{error::Refusal, lifecycle::clocks, quota::Usage};
 
@@ -166,17 +165,14 @@ pub async fn insert(
     let (volume_uid, volume_id) =
         template.volume.clone().unwrap_or_else(|| (VolumeUid::generate(), id.into()));
     let inserted = query_as(row!(
-        concat!(
-            "WITH holder AS (",
-            holders::note!("$10"),
-            ") INSERT INTO sandboxes (uid, tenant_uid, tenant_id, id, labels, host, machine,
-                 volume_uid, volume_id, creation, operation, plan, source, carried, state,
-                 policy_uid, micro_cpus, memory_bytes, mount_uids)
-             SELECT $1, $2, $3, $4, $5, id, $7, $8, $9, $10, $10, $11, $12, $13, 'creating',
-                 nullif($14, '')::uuid, $15, $16, $17
-             FROM hosts WHERE id = $6 AND NOT (cordoned OR lost OR stranding) FOR KEY SHARE
-             RETURNING"
-        ),
+        "WITH holder AS (INSERT INTO holders VALUES ($10) ON CONFLICT DO NOTHING)
+         INSERT INTO sandboxes (uid, tenant_uid, tenant_id, id, labels, host, machine,
+             volume_uid, volume_id, creation, operation, plan, source, carried, state,
+             policy_uid, micro_cpus, memory_bytes, mount_uids)
+         SELECT $1, $2, $3, $4, $5, id, $7, $8, $9, $10, $10, $11, $12, $13, 'creating',
+             nullif($14, '')::uuid, $15, $16, $17
+         FROM hosts WHERE id = $6 AND NOT (cordoned OR lost OR stranding) FOR KEY SHARE
+         RETURNING",
         ""
     ))
     .bind(SandboxUid::generate())

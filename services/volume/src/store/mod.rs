@@ -24,13 +24,6 @@ use uuid::Uuid;
 
 use crate::error::Refusal;
 
-/// The generation that follows `$last`, which is above all those of earlier epochs.
-macro_rules! generation_after {
-    ($last:literal) => {
-        concat!("greatest(", $last, ", (SELECT epoch::bigint << 32 FROM epoch)) + 1")
-    };
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, sqlx::Type)]
 #[sqlx(type_name = "volume_state", rename_all = "lowercase")]
 pub enum State {
@@ -160,14 +153,14 @@ pub async fn unsettled(pool: &PgPool) -> Result<Vec<VolumeUid>> {
 
 /// With a writer it has its first generation, as after [`attach`].
 pub async fn insert(executor: impl PgExecutor<'_>, new: NewVolume<'_>) -> Result<Volume> {
-    query_as(concat!(
+    query_as(
         "INSERT INTO volumes (uid, tenant_uid, id, labels, size_bytes, host, writer_uid, writer_id,
              source_snapshot_uid, holding, capture, source_volume_uid, lineage_uids, generation)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9 IS NOT NULL, $10, $11, $12,
-             CASE WHEN $7 IS NULL THEN 0 ELSE ",
-        generation_after!("0"),
-        " END) RETURNING *",
-    ))
+             CASE WHEN $7 IS NULL THEN 0
+                 ELSE greatest(0, (SELECT epoch::bigint << 32 FROM epoch)) + 1 END)
+         RETURNING *",
+    )
     .bind(new.uid)
     .bind(new.tenant)
     .bind(new.id)
@@ -222,11 +215,12 @@ pub async fn update(
 /// Takes the volume and raises its generation in one statement, which is the fence even without
 /// the lock. Returns the generation, or nothing if another sandbox has the volume.
 pub async fn attach(pool: &PgPool, uid: VolumeUid, writer: &Writer) -> Result<Option<u64>> {
-    let attached = query_scalar(concat!(
-        "UPDATE volumes SET writer_uid = $2, writer_id = $3, update_time = now(), generation = ",
-        generation_after!("generation"),
-        " WHERE uid = $1 AND coalesce(writer_uid, $2) = $2 RETURNING generation",
-    ));
+    // A new generation is above all those of earlier epochs.
+    let attached = query_scalar(
+        "UPDATE volumes SET writer_uid = $2, writer_id = $3, update_time = now(),
+             generation = greatest(generation, (SELECT epoch::bigint << 32 FROM epoch)) + 1
+         WHERE uid = $1 AND coalesce(writer_uid, $2) = $2 RETURNING generation",
+    );
     let generation = attached.bind(uid).bind(writer.uid).bind(&writer.id).fetch_optional(pool);
     Ok(generation.await?.map(i64::cast_unsigned))
 }
