@@ -35,6 +35,8 @@ const LARGEST_PAGE: usize = 1000;
 
 /// In the answer to a recovery.
 pub const FINDINGS: usize = 10_000;
+/// In one reading of the meters.
+pub const METERS: usize = 10_000;
 
 /// The usual name of a workspace's handoff.
 pub const HANDOFF: &str = "PROGRESS.md";

@@ -5,7 +5,10 @@ use std::{
 };
 
 use anyhow::Result;
-use berth_api::scheduler::v1::{Meter, ReadMetersResponse};
+use berth_api::{
+    limits::METERS,
+    scheduler::v1::{Meter, ReadMetersResponse},
+};
 use clap::Args;
 
 use super::tenants::{Scope, Tenants};
@@ -32,6 +35,9 @@ impl Top {
         let (tenant, tenants) = (self.scope.uid(&client).await?, Tenants::list(&client).await);
         let mut before = client.read_meters(&tenant).await?;
         if context.out.json {
+            if let Some(remark) = cut(&before) {
+                note(&remark);
+            }
             return context.out.quiet("scheduler.v1.ReadMetersResponse", &before);
         }
         let is_live = !self.once && io::stdout().is_terminal();
@@ -45,6 +51,9 @@ impl Top {
                 print(CLEAR.into())?;
             }
             print_lines(lines)?;
+            if let Some(remark) = cut(&now) {
+                note(&remark);
+            }
             if !now.silent_hosts.is_empty() {
                 note(&format!("no answer from {}", now.silent_hosts.join(", ")));
             }
@@ -54,6 +63,12 @@ impl Top {
             before = now;
         }
     }
+}
+
+/// A full answer does not say whether anything was left out.
+fn cut(read: &ReadMetersResponse) -> Option<String> {
+    (read.meters.len() >= METERS)
+        .then(|| format!("only the {METERS} sandboxes with the most memory were read"))
 }
 
 /// Cores in use, and bytes sent each second.
@@ -83,4 +98,19 @@ fn lines(before: &ReadMetersResponse, now: &ReadMetersResponse, tenants: &Tenant
     });
     let header = ["TENANT", "SANDBOX", "HOST", "CPU", "MEMORY", "EGRESS"].map(String::from);
     table([header.into()].into_iter().chain(rows))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_full_answer_is_called_cut() {
+        let of = |count: usize| ReadMetersResponse {
+            meters: vec![Meter::default(); count],
+            ..Default::default()
+        };
+        assert_eq!(cut(&of(METERS - 1)), None);
+        assert!(cut(&of(METERS)).unwrap().contains("10000"));
+    }
 }

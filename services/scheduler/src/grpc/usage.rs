@@ -93,7 +93,7 @@ impl UsageService for Scheduler {
             }
         }
         all.meters.sort_unstable_by_key(|meter| Reverse(meter.memory_bytes));
-        all.meters.truncate(MOST);
+        all.meters.truncate(limits::METERS);
         reply(all)
     }
 }
