@@ -67,7 +67,7 @@ async fn hung_save(tenant: &Tenant) {
 }
 
 async fn hung_load(tenant: &Tenant) {
-    refused(tenant.resume_sandbox("loading").await, Reason::MemoryUnusable, "did not finish");
+    refused(tenant.resume_sandbox("loading").await, Reason::MemoryUnusable, "load did not finish");
     assert_eq!(tenant.state_of("loading").await, State::Paused);
 }
 

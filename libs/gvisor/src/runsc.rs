@@ -20,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(240);
 pub(crate) enum Failure {
     /// All of runsc's words.
     Said(String),
+    Late,
     Io(io::Error),
 }
 
@@ -33,6 +34,7 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Said(why) => Self::Refused(format!("runsc failed: {}", gist(&why))),
+            Failure::Late => Self::Late { program: "runsc", patience: PATIENCE },
             Failure::Io(error) => Self::Io(error),
         }
     }
@@ -67,10 +69,10 @@ fn run(command: &mut Command) -> Result<(), Failure> {
     if status.success() {
         return Ok(());
     }
-    Err(Failure::Said(match in_time? {
-        true => first_error(&log).unwrap_or_else(|| status.to_string()),
-        false => format!("it did not finish in {PATIENCE:?}"),
-    }))
+    Err(match in_time? {
+        true => Failure::Said(first_error(&log).unwrap_or_else(|| status.to_string())),
+        false => Failure::Late,
+    })
 }
 
 /// The first is the cause; runsc's other processes then fail for want of that one.

@@ -12,6 +12,7 @@ use std::{
     io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 pub use berth_api::common::v1::{Engine, Runtime as Kind};
@@ -35,10 +36,24 @@ pub enum Error {
     /// Its words name the runtime.
     #[error("{0}")]
     Refused(String),
+    #[error("{program} did not finish in {patience:?}")]
+    Late { program: &'static str, patience: Duration },
     #[error("a process has the deleted file {0:?} open")]
     DeletedFile(String),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl Error {
+    /// Whether the runtime was given up on, and so found no fault with what it was asked.
+    pub fn is_timeout(&self) -> bool {
+        match self {
+            Self::Late { .. } => true,
+            // How a read from a socket times out.
+            Self::Io(error) => error.kind() == io::ErrorKind::WouldBlock,
+            _ => false,
+        }
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -146,6 +146,7 @@ impl Host {
         let problem = match self.blocking(load).await? {
             Err(error) => match self.vanished(launch, &self.pool.path(memory)).await {
                 Some(gone) => return Err(Error::Unusable(gone)),
+                None if error.is_timeout() => "its load did not finish in time".into(),
                 None => format!("it may be damaged: {}", quote(&error.to_string())),
             },
             Ok(()) => match self.unless_it_ends(spare, save::hold(&spare.guest, false)).await {
