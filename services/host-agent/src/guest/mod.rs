@@ -91,9 +91,42 @@ impl Guest {
     }
 }
 
+/// A guest that is paused or ends in a save is never rejoined.
+impl Drop for Guest {
+    fn drop(&mut self) {
+        if let Some(wire) = self.wire() {
+            wire.give_up();
+        }
+    }
+}
+
 pub fn present() -> Present {
     Present {
         time: Some(SystemTime::now().into()),
         entropy: rand::random::<[u8; 32]>().to_vec().into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::guest::v1::ReleaseRequest;
+    use tokio::{io::AsyncReadExt, net::UnixStream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_connection_to_a_guest_that_is_never_rejoined_ends_with_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("agent.sock");
+        let guest = Guest::open(Line::Guest(path.clone())).unwrap();
+        let mut agent = guest.agent();
+        let call = tokio::spawn(async move { agent.release(ReleaseRequest::default()).await });
+        let mut socket = UnixStream::connect(path).await.unwrap();
+        socket.read_u8().await.unwrap();
+        let close = async move { socket.read_to_end(&mut Vec::new()).await.unwrap() };
+        tokio::join!(guest.part(), close).0.unwrap();
+
+        drop(guest);
+        timeout(DIAL_WAIT, call).await.expect("the connection still waits").unwrap().unwrap_err();
     }
 }

@@ -71,6 +71,15 @@ impl Wire {
         *self.socket.lock() = next;
         self.user.wake();
     }
+
+    /// Ends the stream if it has been parted. Its user would otherwise wait for ever.
+    pub fn give_up(&self) {
+        let mut socket = self.socket.lock();
+        if matches!(*socket, Socket::Parting(..) | Socket::Away) {
+            *socket = Socket::Lost;
+            self.user.wake();
+        }
+    }
 }
 
 /// The end that HTTP/2 holds.
