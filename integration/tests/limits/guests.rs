@@ -1,18 +1,20 @@
 //! What one sandbox may have.
 
+use std::time::Duration;
+
 use berth_client::{
-    Command,
+    Command, ProcessHandle,
     Reason::{FileNotFound, InvalidArgument, LimitExceeded, ProcessNotFound},
     Source, command,
 };
 use futures::{StreamExt, stream};
 use tar::{Builder, Header};
-use tokio::io::AsyncReadExt;
+use tokio::{io::AsyncReadExt, time::timeout};
 
 use super::{Capped, ends_at, fill, uploads_at_once};
 use crate::{
     exec::sh,
-    harness::{eventually, in_time, refused},
+    harness::{Mesh, NO_TIMER, Tenant, eventually, in_time, refused},
     previews::serve,
 };
 
@@ -156,4 +158,65 @@ async fn the_oldest_output_of_a_process_goes_past_256_mib() {
     tenant.sh("box", ": > more").await;
     // It goes some 4 MiB at a time.
     assert!((1..=16 << 20).contains(&oldest_at(272 << 20).await));
+}
+
+#[tokio::test]
+#[ignore = "slow: it writes 1,009 MiB"]
+async fn the_oldest_output_of_a_sandbox_goes_past_1008_mib() {
+    let tenant = Capped::with_box().await;
+    let mut logs = Vec::new();
+    for _ in 0..8 {
+        logs.push(with_output(&tenant, "box", 126).await);
+    }
+    let have_lost = async || {
+        let found = stream::iter(&logs).then(async |log| log.get().await.unwrap().output_start > 0);
+        found.collect::<Vec<_>>().await
+    };
+    assert_eq!(have_lost().await, [false; 8]);
+    with_output(&tenant, "box", 1).await;
+    assert_eq!(have_lost().await, [true, false, false, false, false, false, false, false]);
+}
+
+#[tokio::test]
+#[ignore = "slow: it leaves 256 MiB unread"]
+async fn a_tenants_calls_to_a_host_wait_behind_256_mib_of_unread_output() {
+    let mesh = Mesh::with(&[NO_TIMER]);
+    let (tenant, other) = (Capped::on(&mesh).await, Capped::on(&mesh).await);
+    other.sandbox("quiet").await;
+    tenant.sandbox("quiet").await;
+    // Two, since the connection to each guest has a window of that size too.
+    let mut loud = Vec::new();
+    for sandbox in ["one", "two"] {
+        tenant.sandbox(sandbox).await;
+        loud.push(with_output(&tenant, sandbox, 32).await);
+    }
+    let served = async |who: &Tenant| assert_eq!(who.sh("quiet", "echo served").await, "served");
+
+    let mut unread = Vec::new();
+    for process in loud.iter().cycle().take(127) {
+        unread.push(in_time("it attaches", process.attach(Some(0))).await.unwrap());
+    }
+    in_time("there is room for a call", served(&tenant)).await;
+    // HTTP/2 lets a stalled call keep less than its 2 MiB, but more than half of that.
+    let moment = Duration::from_secs(5);
+    for process in loud.iter().cycle() {
+        match timeout(moment, process.attach(Some(0))).await {
+            Ok(more) => unread.push(more.unwrap()),
+            Err(_) if timeout(moment, served(&tenant)).await.is_err() => break,
+            Err(_) => {}
+        }
+        assert!(unread.len() < 256, "nothing waits");
+    }
+    in_time("another tenant is served", served(&other)).await;
+    drop(unread);
+    in_time("the calls go on", served(&tenant)).await;
+}
+
+/// A process that has written so much, unread, and has ended.
+async fn with_output(tenant: &Tenant, sandbox: &str, mib: u64) -> ProcessHandle {
+    let script = format!("dd if=/dev/zero iflag=fullblock bs=1M count={mib} 2>&-");
+    let started = tenant.start_process(sandbox, sh(&script)).await.unwrap();
+    let handle = tenant.process(sandbox, &started.id);
+    eventually("it ends", async || handle.get().await.unwrap().exit.is_some()).await;
+    handle
 }

@@ -4,8 +4,11 @@
 mod calls;
 mod capped;
 mod guests;
+mod queues;
+mod regions;
 mod saves;
 mod sizes;
+mod store;
 mod tenants;
 mod times;
 mod visitors;

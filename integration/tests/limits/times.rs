@@ -4,11 +4,16 @@ use std::{net::SocketAddr, time::Duration};
 
 use berth_api::{
     process::v1::exit::Cause,
-    scheduler::v1::{WaitSandboxRequest, WatchSandboxesRequest, sandbox::State},
+    scheduler::v1::{
+        StartSandboxRequest, WaitSandboxRequest, WatchSandboxesRequest, sandbox::State,
+        sandbox_service_client::SandboxServiceClient,
+    },
     snapshot::v1::ImportImageRequest,
 };
-use berth_client::{Fault, Reason, Since, Volume, command};
+use berth_client::{Fault, Reason, Sandbox, Since, Volume, command};
+use berth_dev::Member;
 use futures::{StreamExt, stream};
+use rustix::process::Signal;
 use tokio::{
     io::AsyncReadExt,
     net::TcpStream,
@@ -65,6 +70,27 @@ async fn a_port_that_accepts_nothing_is_given_ten_seconds() {
         refused(past, Reason::PortClosed, "accepts no more");
     };
     lasts("a connection", 10 * SECOND, past_its_backlog).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: it waits for ten seconds"]
+async fn a_start_gives_the_policy_service_ten_seconds() {
+    let tenant = Capped::on(&Mesh::with(&[NO_TIMER])).await;
+    tenant.apply_policy("name: rules").await.unwrap();
+    let bound = Sandbox { policy: "rules".into(), ..Default::default() };
+    tenant.try_sandbox("box", bound).await.unwrap();
+    tenant.stop_sandbox("box").await.unwrap();
+    // The gateway needs the policy service too.
+    let port = tenant.mesh.dev.dial("scheduler", &Member::Gateway).unwrap();
+    let mut scheduler = SandboxServiceClient::new(port.acting_for(&tenant.caller()));
+    let start = async {
+        let request = StartSandboxRequest { name: "box".into(), ..Default::default() };
+        let answer = scheduler.start_sandbox(request).await.map_err(Fault::from);
+        refused(answer, Reason::Unavailable, "the policy service does not answer the host");
+    };
+    tenant.mesh.signal("policy", Signal::STOP);
+    lasts("a start", 10 * SECOND, start).await;
+    tenant.mesh.signal("policy", Signal::CONT);
 }
 
 /// Asserts that `work` ends no sooner than `limit`, and not long after.

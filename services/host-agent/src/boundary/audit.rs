@@ -277,4 +277,22 @@ mod tests {
         let counts = sent.iter().flat_map(|sandbox| &sandbox.events).map(|event| event.count);
         assert_eq!((counts.sum::<u64>(), audit.queue.lock().bytes), (100_001, 0));
     }
+
+    #[test]
+    fn a_sandbox_keeps_one_mib_and_all_together_sixty_four() {
+        let audit = Audit::default();
+        let mut event = AuditEvent { count: 1, policy: "x".repeat(2000), ..Default::default() };
+        event.policy += &"x".repeat(4096 - size(&event));
+        let dropped_of = |count: usize| {
+            let sandbox = opened(&audit).into();
+            (0..count).for_each(|_| audit.push(sandbox, event.clone()));
+            audit.queue.lock().logs[&sandbox].dropped
+        };
+        for _ in 0..64 {
+            assert_eq!(dropped_of(257), 1);
+        }
+        assert_eq!(dropped_of(1), 1);
+        audit.take();
+        assert_eq!(dropped_of(1), 0);
+    }
 }
