@@ -12,7 +12,7 @@ use crate::{
 #[tokio::test]
 async fn a_snapshot_has_what_the_guest_had_only_cached_or_mapped() {
     let tenant = with_microvm().await;
-    tenant.sh("box", "echo ------- > mapped").await;
+    tenant.sh("box", "truncate -s 8M mapped").await;
     let mapper = Mapper::start(&tenant, "mapped").await;
     for word in ["first", "again"] {
         assert!(mapper.store(word).await);
@@ -22,7 +22,9 @@ async fn a_snapshot_has_what_the_guest_had_only_cached_or_mapped() {
             .fork_sandbox_with(&saved.name, word, 0, <_>::default(), Memory::LeftOut)
             .await
             .unwrap();
-        assert_eq!(tenant.sh(word, "head -c 5 mapped; cat /etc/cached").await, word.repeat(2));
+        let found =
+            tenant.sh(word, &format!("strings mapped | grep -c {word}; cat /etc/cached")).await;
+        assert_eq!(found, format!("1024\n{word}"));
     }
 }
 

@@ -26,7 +26,7 @@ impl<'a> Mapper<'a> {
         Self { tenant, id: start_ready(tenant, command(["/map", path])).await.id }
     }
 
-    /// Stores a line at the start of the file. False if that faults.
+    /// Stores a line at the start of the file, and of every other page. False if that faults.
     pub async fn store(&self, line: &str) -> bool {
         let process = self.tenant.process("box", &self.id);
         let seen = process.attach(None).await.unwrap().process().output_end;

@@ -23,7 +23,10 @@ const PARALLEL_DIROPS: u32 = 1 << 18;
 const MAX_PAGES: u32 = 1 << 22;
 const CACHE_SYMLINKS: u32 = 1 << 23;
 const HANDLE_KILLPRIV_V2: u32 = 1 << 28;
-const BACKGROUND_REQUESTS: u16 = 64;
+/// With no limit the kernel keeps its requests in one queue, in order, which a guest's hold relies on.
+const BACKGROUND_REQUESTS: u16 = u16::MAX;
+/// Past so many of those, it stops reading ahead.
+const CONGESTION: u16 = 64;
 
 const DIRECT_IO: u64 = 1;
 const KEEP_CACHE: u64 = 1 << 1;
@@ -83,7 +86,7 @@ impl Writer {
             | HANDLE_KILLPRIV_V2;
         let wanted = always | if self.cached { DO_READDIRPLUS | CACHE_SYMLINKS } else { 0 };
         self.words([7, 31, read_ahead, offered & wanted]);
-        self.bytes.extend([BACKGROUND_REQUESTS.to_le_bytes(); 2].concat());
+        self.bytes.extend([BACKGROUND_REQUESTS, CONGESTION].map(u16::to_le_bytes).concat());
         self.words([DATA_BYTES as u32, 1, (DATA_BYTES / 4096) as u32]);
         self.words([0; 8]);
     }

@@ -18,16 +18,14 @@ use crate::root::doing;
 
 /// Has every device. It goes out of reach with the skeleton.
 pub const DEVICES: &str = "/devices";
-pub const FUSE_CONNECTIONS: &str = "/connections";
 /// As in every sandbox's network.
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
 const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 const MASK: Ipv4Addr = Ipv4Addr::new(255, 255, 255, 252);
 
 const SAFE: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
-const FILESYSTEMS: [(&str, &str, MountFlags, &CStr); 11] = [
+const FILESYSTEMS: [(&str, &str, MountFlags, &CStr); 10] = [
     (DEVICES, "devtmpfs", MountFlags::NOSUID, c""),
-    (FUSE_CONNECTIONS, "fusectl", SAFE, c""),
     ("/proc", "proc", SAFE, c""),
     ("/sys", "sysfs", SAFE.union(MountFlags::RDONLY), c""),
     ("/sys/fs/cgroup", "tmpfs", SAFE, c"mode=755"),

@@ -68,7 +68,7 @@ impl MicroVm {
     /// and the workspace, and the workspace changes no more. A release must follow even an error.
     pub fn hold(&self, files_only: bool) -> io::Result<()> {
         let storage = self.storage.get().ok_or(io::ErrorKind::NotConnected)?;
-        storage.write_out_workspace();
+        storage.write_out_workspace(&self.workspace)?;
         self.workspace.park()?;
         if !files_only {
             self.contract.park()?;

@@ -10,12 +10,9 @@ use std::{
     mem,
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::{
-            fs::{FileExt, MetadataExt},
-            net::UnixStream,
-        },
+        unix::net::UnixStream,
     },
-    sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, Instant},
 };
@@ -23,11 +20,12 @@ use std::{
 use berth_sys::vsock;
 use berth_vsock::{MESSAGE_BYTES, SETTLE, SETTLE_UNIQUE};
 use rustix::{
+    fs::fstatfs,
     mount::MountFlags,
     net::{SocketFlags, accept_with},
 };
 
-use super::kernel::{DEVICES, FUSE_CONNECTIONS, mount_from};
+use super::kernel::{DEVICES, mount_from};
 use crate::task::lock;
 
 /// Within the time that the host gives a hold.
@@ -37,8 +35,6 @@ const REPLY_HEADER_BYTES: usize = 16;
 pub struct Relay {
     listener: OwnedFd,
     device: File,
-    /// Has the number of the kernel's requests that have no answer yet.
-    waiting: OnceLock<File>,
     /// Held to send. Replies never wait for it, so the host can always get rid of them.
     sending: Mutex<()>,
     state: Mutex<State>,
@@ -58,15 +54,8 @@ struct State {
 impl Relay {
     pub fn listen(port: u32) -> io::Result<Arc<Self>> {
         let device = File::options().read(true).write(true).open(format!("{DEVICES}/fuse"))?;
-        let (waiting, sending, state, changed) = Default::default();
-        Ok(Arc::new(Self {
-            listener: vsock::listen(port)?,
-            device,
-            waiting,
-            sending,
-            state,
-            changed,
-        }))
+        let (sending, state, changed) = Default::default();
+        Ok(Arc::new(Self { listener: vsock::listen(port)?, device, sending, state, changed }))
     }
 
     pub fn mount(self: &Arc<Self>, at: &str, more_options: &str) -> io::Result<()> {
@@ -78,27 +67,29 @@ impl Relay {
         let (up, down) = (self.clone(), self.clone());
         thread::Builder::new().spawn(move || up.send_requests())?;
         thread::Builder::new().spawn(move || down.take_replies())?;
-        let number = rustix::fs::minor(std::fs::metadata(at)?.dev());
-        let waiting = File::open(format!("{FUSE_CONNECTIONS}/{number}/waiting"))?;
-        self.waiting.get_or_init(|| waiting);
         Ok(())
     }
 
-    /// Blocks. What the kernel has queued goes first: mapped pages, and the closing of files.
-    pub fn park(&self) -> io::Result<()> {
-        let (start, mut count) = (Instant::now(), [0]);
-        while self
-            .waiting
-            .get()
-            .is_some_and(|it| it.read_at(&mut count, 0).is_ok() && count != *b"0")
-        {
-            if start.elapsed() > PATIENCE {
-                return Err(too_slow());
+    /// Blocks until all that the kernel has queued is sent: mapped pages, which `syncfs` does not wait
+    /// for, and the closing of files. A request about `mount` goes behind those.
+    pub fn send_queued(&self, mount: &File) -> io::Result<()> {
+        let start = Instant::now();
+        // A page that changed while it was on its way is queued again only by the answer.
+        for _ in 0..2 {
+            self.settle(start)?;
+            if lock(&self.state).parked {
+                return Err(io::Error::other("its files are still held"));
             }
-            thread::sleep(Duration::from_millis(1));
+            // A refusal has waited its turn too.
+            let _ = fstatfs(mount);
         }
+        Ok(())
+    }
+
+    /// Blocks.
+    pub fn park(&self) -> io::Result<()> {
         lock(&self.state).parked = true;
-        self.settle(start)
+        self.settle(Instant::now())
     }
 
     /// Blocks. On return the kernel has forgotten whatever the host says has changed.
