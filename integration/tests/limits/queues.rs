@@ -31,8 +31,8 @@ use super::{
 };
 use crate::{
     harness::{
-        FAST_TIMER, Mesh, NO_TIMER, Pretender, Tenant, eventually, eventually_empty, in_microvms,
-        in_time, names, seconds, sql,
+        FAST_TIMER, Mesh, NO_TIMER, Pretender, Tenant, eventually, eventually_empty, in_time,
+        names, seconds, sql,
     },
     pause::let_idle,
 };
@@ -229,6 +229,7 @@ async fn a_replica_receives_ninety_six_packs() {
     let mesh = Mesh::with(&[NO_TIMER]);
     let port = mesh.dev.dial("snapshot", &Member::Gateway).unwrap().acting_for(&Caller::Region);
     // One that is whole, and no pack, is refused as soon as it has a place.
+    #[expect(clippy::async_yields_async, reason = "most of the calls never end")]
     let send = async |tenant: &Tenant, is_whole: bool| {
         let attempt_uid = begin_upload(tenant).await;
         let unseen = format!(
@@ -259,10 +260,6 @@ async fn a_replica_receives_ninety_six_packs() {
 
 /// Asserts how many saves begin at once, of running sandboxes that `ask` for one.
 async fn saves_queue(most: usize, each: usize, ask: impl AsyncFn(&Tenant, &str)) {
-    // A microVM is saved with no program to hold up.
-    if in_microvms() {
-        return;
-    }
     let pretender = Pretender::first(
         r#"case " $* " in *" checkpoint "*)
             : > $here/saves/$$; while [ -e $here/saves ]; do sleep 1; done
@@ -278,13 +275,13 @@ async fn saves_queue(most: usize, each: usize, ask: impl AsyncFn(&Tenant, &str))
 
 #[tokio::test]
 #[ignore = "slow: it starts ten sandboxes"]
-async fn a_host_runs_eight_idle_pauses() {
+async fn a_host_runs_eight_idle_pauses_while_runsc_hangs() {
     saves_queue(8, 8, let_idle).await;
 }
 
 #[tokio::test]
 #[ignore = "slow: it starts ten sandboxes"]
-async fn a_scheduler_takes_eight_periodic_snapshots() {
+async fn a_scheduler_takes_eight_periodic_snapshots_while_runsc_hangs() {
     let schedule = async |tenant: &Tenant, id: &str| {
         let schedule =
             SnapshotSchedule { interval: seconds(1), memory: true, ..Default::default() };
