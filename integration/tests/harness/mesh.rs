@@ -106,14 +106,18 @@ impl Mesh {
     /// Waits until each of Berth's own processes answers.
     pub async fn await_serving(&self) {
         for (name, _) in self.dev.manifest.members() {
-            let port = self.dev.dial(name, &Member::Gateway).unwrap();
-            eventually(&format!("{name} serves"), async || {
-                let mut health = HealthClient::new(port.clone());
-                let answer = health.check(HealthCheckRequest::default()).await;
-                answer.is_ok_and(|answer| answer.get_ref().status() == ServingStatus::Serving)
-            })
-            .await;
+            self.await_service(name).await;
         }
+    }
+
+    pub async fn await_service(&self, name: &str) {
+        let port = self.dev.dial(name, &Member::Gateway).unwrap();
+        eventually(&format!("{name} serves"), async || {
+            let mut health = HealthClient::new(port.clone());
+            let answer = health.check(HealthCheckRequest::default()).await;
+            answer.is_ok_and(|answer| answer.get_ref().status() == ServingStatus::Serving)
+        })
+        .await;
     }
 
     /// The instances that exist on the first host, but for the spares that are ready.

@@ -75,7 +75,8 @@ fn tamper(tree: &Path, file: &str) -> File {
 #[tokio::test]
 async fn memory_from_another_release_is_refused_and_its_files_still_start() {
     let pretender = Pretender::when("[ -e $here/upgraded ]");
-    let tenant = Tenant::on(&Mesh::private(|dev| _ = dev.envs(pretender.variables.clone()))).await;
+    let mesh = Mesh::private(|dev| _ = dev.envs(pretender.variables.clone()));
+    let tenant = Tenant::on(&mesh).await.patient();
     tenant.sandbox("box").await;
     let shell = keep(&tenant).await;
     save_both_ways(&tenant, &shell).await;

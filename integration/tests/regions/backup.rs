@@ -38,6 +38,10 @@ impl Backup {
         sql(mesh, "DROP SCHEMA scheduler, volume, snapshot, data_mount, policy CASCADE").await;
         postgres(mesh, "pg_restore", &["--single-transaction"], self.file.path()).await;
         SERVICES.iter().for_each(|service| mesh.bring_up(service));
+        // A recovery answers without the services that are still starting, and lists them as failed.
+        for service in SERVICES {
+            mesh.await_service(service).await;
+        }
     }
 
     async fn recover(&self, mesh: &Mesh) -> RecoverRegionResponse {
