@@ -1,11 +1,7 @@
 //! What uploads and restores have in common. Each runs on a thread that sees its one tree and
 //! nothing else, so no name that a tenant chose can lead out of it.
 
-use std::{
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use berth_api::{
     Fault, Reason,
@@ -16,7 +12,7 @@ use berth_service::{
     Shared, Slots,
     uid::{TenantUid, VolumeUid},
 };
-use berth_sys::{heap::release_freed_memory, namespace};
+use berth_sys::namespace;
 use berth_tree::{Archive, Index, Progress, Root, TenantKey};
 use bytes::Bytes;
 use moka::sync::Cache;
@@ -32,8 +28,6 @@ const UPLOADS: usize = 8;
 const RESTORES: usize = 8;
 const INDEXES: u64 = 8;
 const INDEX_LIFETIME: Duration = Duration::from_secs(600);
-/// One that takes longer has had buffers that the allocator would keep for good.
-const LONG_TRANSFER: Duration = Duration::from_millis(500);
 
 pub struct Transfers {
     pub(super) uploads: Slots,
@@ -187,10 +181,6 @@ pub fn confined<T: Send>(
     directory: &Path,
     work: impl FnOnce(&Handle, &Path) -> Result<T, berth_tree::Error> + Send,
 ) -> Result<T> {
-    let (runtime, start) = (Handle::current(), Instant::now());
-    let done = namespace::confined_to(directory, || work(&runtime, "/".as_ref()));
-    if start.elapsed() > LONG_TRANSFER {
-        release_freed_memory();
-    }
-    Ok(done??)
+    let runtime = Handle::current();
+    Ok(namespace::confined_to(directory, || work(&runtime, "/".as_ref()))??)
 }
