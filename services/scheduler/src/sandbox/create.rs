@@ -120,6 +120,11 @@ impl Scheduler {
         else {
             return Ok(made);
         };
+        if uids.len() == 1
+            && let Some(failure) = failures.pop()
+        {
+            return Err(failure);
+        }
         // Even a first attempt may be undone by another, before it has the lock.
         let undone = made.is_empty() && request.was_undone(&self.database).await?;
         // When one child fails to take the snapshot, the others only find that it is gone.
