@@ -157,8 +157,7 @@ pub async fn insert(executor: impl PgExecutor<'_>, new: NewVolume<'_>) -> Result
         "INSERT INTO volumes (uid, tenant_uid, id, labels, size_bytes, host, writer_uid, writer_id,
              source_snapshot_uid, holding, capture, source_volume_uid, lineage_uids, generation)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9 IS NOT NULL, $10, $11, $12,
-             CASE WHEN $7 IS NULL THEN 0
-                 ELSE greatest(0, (SELECT epoch::bigint << 32 FROM epoch)) + 1 END)
+             CASE WHEN $7 IS NULL THEN 0 ELSE (SELECT epoch::bigint << 32 FROM epoch) + 1 END)
          RETURNING *",
     )
     .bind(new.uid)
