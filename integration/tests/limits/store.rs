@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use berth_api::limits::MIB;
-use berth_client::{Labels, Source};
 use futures::StreamExt;
 use tokio::net::TcpListener;
 use tokio_stream::wrappers::TcpListenerStream;
@@ -39,8 +38,7 @@ pub async fn with_silent_store(timer: Setting<'_>) -> Arc<Mesh> {
 
 /// Imports an image of one file.
 pub async fn import(tenant: &Tenant, id: &str, data: impl AsRef<[u8]>) {
-    let tar = Source::bytes(Tar::new().file("file", data).finish());
-    tenant.import_image(id, tar, Labels::new()).await.unwrap();
+    tenant.import(id, Tar::new().file("file", data).finish()).await.unwrap();
 }
 
 /// Stands in for an upload that has begun. Returns its attempt.
