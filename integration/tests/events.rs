@@ -16,13 +16,11 @@ use berth_dev::Member;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream::FuturesUnordered};
 use rustix::process::Signal;
 use tokio::{
-    process::{Child, Command},
+    process::Child,
     time::{Instant, timeout},
 };
 
-use crate::harness::{
-    Mesh, NO_TIMER, Tenant, all, captured, eventually, programs, refused, seconds, sql,
-};
+use crate::harness::{Mesh, NO_TIMER, Tenant, all, captured, eventually, refused, seconds, sql};
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// Under both the poll that makes up for a lost notice and the grace at shutdown.
@@ -62,15 +60,11 @@ pub fn replica(mesh: &Mesh) -> (Child, String) {
     let manifest = &mesh.dev.manifest;
     let port = berth_sys::port::Port::any().unwrap();
     let address = port.address;
-    let mut command = Command::new(programs().service("scheduler"));
-    command.arg(format!("--listen={address}"));
-    for peer in ["policy", "scheduler", "volume", "snapshot", "data-mount"] {
-        command.arg(format!("--{peer}-url={}", manifest.url(peer)));
-    }
+    let mut command = mesh.replica("scheduler", address);
     command.envs([manifest.credentials("scheduler")]);
     command.env("BERTH_DATABASE_URL", manifest.database_url());
     command.env("BERTH_REDIS_URL", manifest.redis_url());
-    (command.stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap(), format!("http://{address}"))
+    (command.stderr(Stdio::null()).spawn().unwrap(), format!("http://{address}"))
 }
 
 fn states(events: &[SandboxEvent]) -> Vec<State> {

@@ -307,14 +307,11 @@ async fn a_gateway_with_a_certificate_speaks_only_tls_and_reloads_it() {
         (&tenant.mesh.dev.manifest, [(); 2].map(|()| berth_sys::port::Port::any().unwrap()));
     let [address, previews] = ports.each_ref().map(|port| port.address);
     let first = publish(public.path(), "first.pem");
-    let mut gateway = Command::new(programs().service("gateway"));
-    for peer in ["policy", "scheduler", "volume", "snapshot", "data-mount"] {
-        gateway.arg(format!("--{peer}-url={}", manifest.urls(peer)));
-    }
-    gateway.arg(format!("--listen={address}")).envs([manifest.credentials("gateway")]);
+    let mut gateway = tenant.mesh.replica("gateway", address);
+    gateway.envs([manifest.credentials("gateway")]);
     gateway.env("BERTH_REDIS_URL", manifest.redis_url()).env("BERTH_PUBLIC_TLS_DIR", public.path());
     gateway.env("BERTH_PREVIEW_LISTEN", previews.to_string());
-    let _gateway = gateway.stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    let _gateway = gateway.stderr(Stdio::null()).spawn().unwrap();
 
     let client = |url: String, trusted: &Path| {
         Client::trusting(url, &tenant.token, Some(trusted)).unwrap().with_retry_for(Duration::ZERO)

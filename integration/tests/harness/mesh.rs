@@ -1,5 +1,6 @@
 use std::{
     fs,
+    net::SocketAddr,
     path::PathBuf,
     process::Command,
     sync::{Arc, Mutex, PoisonError, Weak},
@@ -73,6 +74,16 @@ impl Mesh {
             _ = dev.env(SPARES, "0").envs(settings.iter().copied())
         });
         self.dev = started.unwrap();
+    }
+
+    /// The command for one more replica of a service, which knows its peers. It still needs its variables.
+    pub fn replica(&self, service: &str, address: SocketAddr) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(programs().service(service));
+        command.arg(format!("--listen={address}")).kill_on_drop(true);
+        for peer in ["policy", "scheduler", "volume", "snapshot", "data-mount"] {
+            command.arg(format!("--{peer}-url={}", self.dev.manifest.urls(peer)));
+        }
+        command
     }
 
     pub fn endpoint(&self) -> String {

@@ -10,11 +10,11 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body_util::{BodyExt, Full};
 use prost::Message;
-use tokio::{net::TcpListener, process::Command};
+use tokio::net::TcpListener;
 use uuid::Uuid;
 
 use super::Capped;
-use crate::harness::{Mesh, NO_TIMER, eventually, in_time, programs};
+use crate::harness::{Mesh, NO_TIMER, eventually, in_time};
 
 #[tokio::test]
 #[ignore = "slow: it starts a mesh of its own"]
@@ -34,12 +34,12 @@ async fn regions_end_at_sixteen() {
     assert_eq!(made.tenant.unwrap().residency, residency);
 
     let (manifest, port) = (&mesh.dev.manifest, Port::any().unwrap());
-    let mut replica = Command::new(programs().service("policy"));
-    replica.arg(format!("--listen={}", port.address)).env_clear().kill_on_drop(true);
-    for peer in ["policy", "scheduler", "volume", "snapshot", "data-mount"] {
-        replica.arg(format!("--{peer}-url={}", manifest.url(peer)));
-    }
-    replica.envs([manifest.credentials("policy")]).envs(own).env("BERTH_PEERS", peers(17));
+    let mut replica = mesh.replica("policy", port.address);
+    replica
+        .env_clear()
+        .envs([manifest.credentials("policy")])
+        .envs(own)
+        .env("BERTH_PEERS", peers(17));
     replica.env("BERTH_DATABASE_URL", manifest.database_url());
     replica.env("BERTH_ADMIN_TOKEN", &manifest.admin_token);
     let ended = in_time("it refuses to start", replica.output()).await.unwrap();

@@ -15,9 +15,7 @@ use berth_service::Member;
 use tokio::process::Command;
 
 use super::{CODER, WITH_SECRET};
-use crate::harness::{
-    Mesh, NO_TIMER, Setting, Tenant, all, eventually, labels, programs, refused, sql,
-};
+use crate::harness::{Mesh, NO_TIMER, Setting, Tenant, all, eventually, labels, refused, sql};
 
 const MASTER_KEY: &str = "BERTH_MASTER_KEY";
 
@@ -89,15 +87,12 @@ async fn with_no_master_key_only_what_needs_one_is_refused() {
     let manifest = &tenant.mesh.dev.manifest;
     let port = berth_sys::port::Port::any().unwrap();
     let address = port.address;
-    let mut replica = Command::new(programs().service("policy"));
-    replica.arg(format!("--listen={address}")).env_clear().envs([manifest.credentials("policy")]);
-    for peer in ["policy", "scheduler", "volume", "snapshot", "data-mount"] {
-        replica.arg(format!("--{peer}-url={}", manifest.url(peer)));
-    }
+    let mut replica = tenant.mesh.replica("policy", address);
+    replica.env_clear().envs([manifest.credentials("policy")]);
     replica.env("BERTH_DATABASE_URL", manifest.database_url());
     replica.env("BERTH_REDIS_URL", manifest.redis_url());
     replica.env("BERTH_ADMIN_TOKEN", &manifest.admin_token);
-    let _replica = replica.stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    let _replica = replica.stderr(Stdio::null()).spawn().unwrap();
     let url = [format!("http://{address}").parse().unwrap()];
     let dial = |caller| manifest.dialer(&caller).unwrap().dial(Member::Policy, &url);
     let peer = dial(Member::Gateway).acting_for(&tenant.caller());
