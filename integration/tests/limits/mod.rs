@@ -1,17 +1,21 @@
-//! The limits of `docs/limits.md`, each at its edge and just past it. Those that take a mesh in some
-//! state, such as quotas, are with the tests of their subject. Every tenant here is [`Capped`].
+//! The limits that `docs/` states, each at its edge and just past it. Those that take a mesh in some
+//! state, such as quotas, are with the tests of their subject. Every mesh here is [`Capped`].
 
 mod calls;
 mod capped;
+mod effects;
 mod guests;
+mod mounts;
 mod queues;
 mod regions;
 mod saves;
+mod sessions;
 mod sizes;
 mod store;
 mod tenants;
 mod times;
 mod visitors;
+mod workspaces;
 
 use berth_client::{Fault, Reason, Source};
 use futures::{
@@ -22,7 +26,7 @@ use tokio::sync::watch;
 
 use self::capped::Capped;
 use crate::{
-    harness::{eventually_empty, in_time, refused},
+    harness::{Mesh, eventually_empty, in_time, refused, sql},
     images::fixture::Tar,
 };
 
@@ -37,6 +41,22 @@ async fn ends_at<T>(
         panic!("{most} is within the limit of {cause:?}: {fault}");
     }
     refused(in_time(cause, attempt(most + 1)).await.map(drop), reason, cause);
+}
+
+/// Copies the one row of `table` that fits `model`, to stand in for `count` calls. `changed` has the
+/// names and values of the columns that differ, in which `n` is the copy's number. They must use
+/// `n`, or Postgres works them out only once.
+async fn copy_row(mesh: &Mesh, table: &str, model: &str, count: usize, changed: &str) {
+    let copies = format!(
+        "WITH copies AS (
+             INSERT INTO {table} SELECT twin.*
+             FROM (SELECT it FROM {table} AS it WHERE {model}) AS model,
+                 generate_series(1, {count}) AS n,
+                 jsonb_populate_record(it, jsonb_build_object({changed})) AS twin
+             RETURNING 1)
+         SELECT count(*) FROM copies"
+    );
+    assert_eq!(sql(mesh, &copies).await, count.to_string());
 }
 
 /// Asserts that `take` gets `most` places and no more, until one is dropped. Returns them all.

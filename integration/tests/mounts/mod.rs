@@ -64,7 +64,7 @@ fn shared() -> Arc<(Arc<Mesh>, Store)> {
 }
 
 /// A tenant that has a bucket, and its key in the secret `key`.
-struct Owner {
+pub struct Owner {
     tenant: Tenant,
     objects: Objects,
     _emulator: Option<(Child, TempDir)>,
@@ -84,6 +84,13 @@ impl Owner {
         let shared = shared();
         let owner = Self::of(Tenant::on(&shared.0).await.tidy(), &shared.1, versioned).await;
         Self { _shared: Some(shared), ..owner }
+    }
+
+    /// With a versioned bucket, on a mesh that its test has to itself.
+    pub async fn alone() -> Self {
+        let own = Arc::new((Mesh::with(&SETTINGS), Store::start()));
+        let owner = Self::of(Tenant::on(&own.0).await, &own.1, true).await;
+        Self { _shared: Some(own), ..owner }
     }
 
     /// On the shared mesh, with a store that the test may break.
@@ -155,7 +162,7 @@ impl Owner {
     }
 
     /// `key` is below the prefix.
-    async fn put(&self, key: &str, data: impl Into<Vec<u8>>) {
+    pub async fn put(&self, key: &str, data: impl Into<Vec<u8>>) {
         self.objects.put(&format!("{PREFIX}/{key}"), data).await.unwrap();
     }
 
@@ -186,7 +193,7 @@ impl Owner {
         Mount { writable: true, ..self.live(driver) }
     }
 
-    fn pinned(&self, pinning: Pinning) -> Mount {
+    pub fn pinned(&self, pinning: Pinning) -> Mount {
         Mount { pinning: pinning.into(), cache_ttl: None, ..self.live(MountDriver::Unspecified) }
     }
 
