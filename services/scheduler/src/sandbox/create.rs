@@ -13,7 +13,7 @@ use berth_service::{
     Tenant,
     uid::{ImageUid, OperationUid, SandboxUid, SnapshotUid},
 };
-use berth_store::{Attempt, Request, Result, hold_failed};
+use berth_store::{Attempt, Error, Request, Result, hold_failed};
 use futures::StreamExt;
 
 use super::{Origin, start::Memory};
@@ -127,8 +127,7 @@ impl Scheduler {
         }
         // Even a first attempt may be undone by another, before it has the lock.
         let undone = made.is_empty() && request.was_undone(&self.database).await?;
-        // When one child fails to take the snapshot, the others only find that it is gone.
-        let failure = match failures.into_iter().max_by_key(|it| !it.reason().is_transient()) {
+        let failure = match gravest(failures) {
             Some(failure) => failure,
             None if undone => return Err(Refusal::Overtaken.into()),
             None => Refusal::Vanished(missing.clone()).into(),
@@ -234,6 +233,12 @@ impl Scheduler {
     }
 }
 
+/// When one child fails to take the snapshot, the others only find that it is gone. That is still
+/// final, so it comes before a failure that would leave their siblings standing.
+fn gravest(failures: Vec<Error>) -> Option<Error> {
+    failures.into_iter().max_by_key(|it| (it.is_final(), !it.reason().is_transient()))
+}
+
 /// The outcome of two calls that ran side by side. One that got no answer may still arrive, after an
 /// undo has passed it by. So its error comes before the other's refusal, and the plan stays.
 fn both<T>(first: Result<()>, second: Result<T>) -> Result<T> {
@@ -246,6 +251,19 @@ fn both<T>(first: Result<()>, second: Result<T>) -> Result<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_fork_fails_with_its_gravest_failure_in_either_order() {
+        let failure = |rank| match rank {
+            0 => Reason::Unavailable.because("try again").into(),
+            1 => Error::CaptureUndone,
+            _ => Reason::NoSpace.because("the pool is full").into(),
+        };
+        for (one, other) in [(0, 1), (1, 0), (1, 2), (2, 1)] {
+            let given = gravest(vec![failure(one), failure(other)]).unwrap();
+            assert_eq!(given.to_string(), failure(one.max(other)).to_string());
+        }
+    }
 
     #[test]
     fn a_refusal_undoes_nothing_while_the_other_call_may_still_arrive() {
