@@ -10,7 +10,11 @@ fn every_promise_in_the_contract_names_a_test_that_exists() {
     let named: Vec<_> = quoted.filter(|text| text.matches('_').count() > 2).collect();
     assert!(!named.is_empty());
     for test in named {
-        assert!(listed.contains(&format!("::{test}: test")), "there is no test {test}");
+        let exists = match test.starts_with("test_") {
+            true => has_source("clients/python/tests", "*.py", &format!("def {test}(")),
+            false => listed.contains(&format!("::{test}: test")),
+        };
+        assert!(exists, "there is no test {test}");
     }
 }
 
@@ -24,10 +28,14 @@ fn every_promise_about_security_names_a_test_in_its_crate() {
         let (directory, tests) = quoted.split_last().unwrap();
         assert!(!tests.is_empty(), "{row}");
         for test in tests {
-            let mut grep = Command::new("grep");
-            grep.args(["-rqF", "--include=*.rs"]).arg(format!("fn {test}(")).arg(directory);
-            let found = grep.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).status();
-            assert!(found.unwrap().success(), "there is no test {test} in {directory}");
+            let exists = has_source(directory, "*.rs", &format!("fn {test}("));
+            assert!(exists, "there is no test {test} in {directory}");
         }
     }
+}
+
+fn has_source(directory: &str, files: &str, text: &str) -> bool {
+    let mut grep = Command::new("grep");
+    grep.args(["-rqF", "--include", files, text, directory]);
+    grep.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).status().unwrap().success()
 }
