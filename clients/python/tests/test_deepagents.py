@@ -3,6 +3,7 @@
 import asyncio
 import io
 import re
+import secrets
 import subprocess
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -301,6 +302,44 @@ def test_a_scope_is_an_answer_and_a_stopped_sandbox_is_an_error(client, sandbox,
     for call in [backend.execute, backend.read, backend.ls, backend.glob, backend.grep]:
         with pytest.raises(errors.SandboxNotRunning):
             call("/workspace/tests/one")
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_an_answer(client):
+    with (
+        client.volumes.create(size_bytes=1 << 20) as volume,
+        client.sandboxes.create(image=IMAGE, volume=volume) as sandbox,
+    ):
+        model = Script.of(
+            ("execute", {"command": "cat /dev/urandom > filler"}),
+            ("write_file", {"file_path": "/workspace/more", "content": secrets.token_hex(1 << 20)}),
+        )
+        agent = create_deep_agent(model, backend=BerthBackend(sandbox))
+        filled, written = answers(agent.invoke({"messages": "Fill it."}))
+    assert "exit code 1" in filled and "(NO_SPACE)" in written
+
+
+def test_an_outage_is_an_error_and_fails_the_run(tenant, relay, sandbox):
+    with tenant.client(relay.endpoint, retry_for=0) as relayed:
+        backend, path = BerthBackend(relayed.sandboxes.get(sandbox.id)), "/workspace/file"
+        relay.refusing = True
+        relay.cut()
+        model = Script.of(("read_file", {"file_path": path}))
+        for call, *arguments in [
+            (backend.execute, "true"),
+            (backend.ls, path),
+            (backend.read, path),
+            (backend.write, path, "text"),
+            (backend.edit, path, "old", "new"),
+            (backend.delete, path),
+            (backend.glob, "*"),
+            (backend.grep, "text"),
+            (backend.upload_files, [(path, b"")]),
+            (backend.download_files, [path]),
+            (create_deep_agent(model, backend=backend).invoke, {"messages": "Read."}),
+        ]:
+            with pytest.raises(errors.Unavailable):
+                call(*arguments)
 
 
 async def test_an_async_sandbox_is_refused_at_once(async_client):

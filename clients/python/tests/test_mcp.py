@@ -324,6 +324,17 @@ async def test_a_diff_leaves_out_what_the_policy_hides(serve, client, sandbox):
     assert "+why" in patch and "answers" not in patch and "+42" not in patch
 
 
+async def test_a_fork_inherits_the_policy(serve, client, sandbox):
+    sandbox.exec("mkdir answers; echo 42 > answers/one; echo why > question", check=True)
+    client.policies.apply("name: exam\nscope: {hidden: [answers]}")
+    sandbox.update(policy="exam")
+    async with serve() as agent:
+        await agent("fork", name="pupil")
+        assert await agent.sh("cat answers/one 2>&-; cat question", sandbox="pupil") == "why\n"
+        assert client.sandboxes.get("pupil").info.policy == sandbox.info.policy
+        await agent("delete_workspace", name="pupil")
+
+
 async def test_a_key_for_one_sandbox_serves_its_commands_and_files(serve, client, sandbox):
     key = client.keys.create("narrow", sandbox=sandbox)
     async with serve(sandbox.id, "--shell", "ash", token=key.token) as agent:
@@ -353,6 +364,7 @@ async def test_one_agent_hands_off_to_the_next(serve):
         briefing, digest = await begin(second, take_over=True)
         assert "The parser is next." in briefing and "read_file has all of PROGRESS.md" in briefing
         await second("ack_session", digest=digest)
+        await first.refused("NO_SESSION", "step_session", title="Late")
         await first.refused("NO_SESSION", "end_session")
         assert "undocumented" in (await second("end_session"))[0]
 
@@ -368,6 +380,14 @@ async def test_an_agent_recovers_from_out_of_memory_and_not_from_its_owners_stop
             small.stop()
             await agent.refused("SANDBOX_NOT_RUNNING", "exec", command="true")
             await agent.refused("NOT_ALLOWED", "start_sandbox")
+
+
+async def test_an_agent_cannot_start_what_its_time_limit_stopped(serve, sandbox):
+    async with serve() as agent:
+        sandbox.update(time_limit=1)
+        sandbox.wait("stopped")
+        await agent.refused("NOT_ALLOWED", "start_sandbox")
+    assert sandbox.refresh().state == "stopped"
 
 
 def test_a_sandbox_that_does_not_exist_fails_at_the_start(tenant):

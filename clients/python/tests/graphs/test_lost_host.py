@@ -7,8 +7,8 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from berth.errors import NotDurable
-from graphs.rig import Rig, chain
+from berth.errors import CommandFailed, HostLost, NotDurable
+from graphs.rig import Rig, chain, files
 from harness import IMAGE, Mesh, eventually, programs
 
 pytestmark = pytest.mark.slow
@@ -44,6 +44,18 @@ def host_destroyed(mesh, witness):
     eventually("the host is back", lambda: witness.refresh().info.HasField("last_recovery"))
 
 
+@contextmanager
+def never_uploaded(mesh, witness):
+    """The store is down during the block, and until the host has been destroyed after it."""
+    store, aside = mesh.directory / "objects", mesh.directory / "aside"
+    store.rename(aside)
+    store.touch()
+    yield
+    with host_destroyed(mesh, witness):
+        store.unlink()
+        aside.rename(store)
+
+
 def test_a_durable_thread_goes_on_with_its_files_and_paused_processes(mesh, client, witness):
     rig = Rig(client, InMemorySaver(), durable=True)
     serve, check = rig.node("sleep 1000 & echo $! >pid"), rig.node("kill -0 $(cat pid) && ls")
@@ -64,16 +76,48 @@ def test_a_checkpoint_whose_snapshot_was_lost_fails_and_an_earlier_one_works(
     rig.start(interrupt_before=["b"])
     rig.snapshot().wait(durable=True)
 
-    store, aside = mesh.directory / "objects", mesh.directory / "aside"
-    store.rename(aside)
-    store.touch()
-    rig.resume(interrupt_before=["c"])
-    if stopped:
-        rig.sandbox().stop()
-    with host_destroyed(mesh, witness):
-        store.unlink()
-        aside.rename(store)
+    with never_uploaded(mesh, witness):
+        rig.resume(interrupt_before=["c"])
+        if stopped:
+            rig.sandbox().stop()
 
     with pytest.raises(NotDurable):
         rig.resume()
     assert rig.resume(None, rig.before("b").config) == ["a", "b"]
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_sandbox_that_went_back_is_restored_before_a_node_gets_it(mesh, client, witness, stopped):
+    rig = Rig(client, InMemorySaver(), durable=True)
+    rig.compile(chain({"a": rig.node("touch a"), "b": rig.node("ls")}))
+    rig.start(interrupt_before=["b"])
+    sandbox = rig.sandbox()
+    sandbox.exec("mv a older", check=True)
+    sandbox.snapshot(durable=True)
+
+    # It ends as the checkpoint left it, label and all, but its durable point has other files.
+    with never_uploaded(mesh, witness):
+        sandbox.restore(rig.snapshot())
+        if stopped:
+            sandbox.stop()
+    if not stopped:
+        eventually("it is back", lambda: sandbox.refresh().info.HasField("last_recovery"))
+        assert files(sandbox) == ["older"]
+
+    assert rig.resume() == ["a"]
+
+
+def test_a_sandbox_with_no_durable_point_fails_runs_until_it_is_deleted(mesh, client, witness):
+    rig = Rig(client, InMemorySaver(), durable=True)
+    rig.compile(chain({"a": rig.node("touch a"), "b": rig.node("touch junk; exit 1", "ls")}))
+    rig.start(interrupt_before=["b"])
+    rig.sandbox().delete(with_volume=True)
+
+    # The step forks a sandbox, and fails so that the thread stays at its durable checkpoint.
+    with never_uploaded(mesh, witness), pytest.raises(CommandFailed):
+        rig.resume()
+
+    with pytest.raises(HostLost):
+        rig.resume()
+    rig.sandbox().delete()
+    assert rig.resume() == ["a"]

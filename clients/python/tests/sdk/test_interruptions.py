@@ -13,6 +13,7 @@ from contextlib import contextmanager
 import pytest
 
 from berth import errors
+from berth.proto.snapshot.v1.manifest_pb2 import Manifest
 from harness import IMAGE, async_eventually, eventually
 
 CALLS = {
@@ -20,6 +21,10 @@ CALLS = {
     "fork": "box.fork(name, count=2)",
     "snapshot": "box.snapshot(name)",
     "volume": "berth.volumes.create(name)",
+    "key": "berth.keys.create(name)",
+    "preview": "berth.previews.create(name, sandbox=box, port=8000)",
+    "manifest": "berth.manifests.create(name, source=box)",
+    "replay": "berth.manifests.replay(manifest, name)",
     "exec": "box.exec(['sleep', '1000'], labels={'test': name})",
     "spawn": "box.spawn(['sleep', '1000'], labels={'test': name})",
 }
@@ -30,11 +35,23 @@ def left(client, shared, name):
     """Lists what a test has made that is still there, or still runs."""
 
     def left():
-        things = [*client.sandboxes.list(), *client.volumes.list(), *client.snapshots.list()]
+        kinds = "sandboxes", "volumes", "snapshots", "keys", "previews", "manifests"
+        things = [it for kind in kinds for it in getattr(client, kind).list() if name in it.name]
         processes = shared.processes.list(labels={"test": name})
-        return [it for it in things if name in it.id] + [it for it in processes if not it.poll()]
+        return things + [it for it in processes if not it.poll()]
 
     return left
+
+
+@pytest.fixture
+def manifest(call, client, shared):
+    """What a replay needs. Given its name, it would first make a call that the relay holds."""
+    if call != "replay":
+        yield Manifest()
+        return
+    manifest = client.manifests.create(source=shared)
+    yield manifest
+    client.manifests.delete(manifest.name)
 
 
 @pytest.fixture
@@ -62,11 +79,15 @@ def program(tenant, shared, name):
     return program
 
 
-@pytest.mark.parametrize("call", CALLS)
-async def test_a_cancelled_call_is_undone(call, tenant, relay, shared, name, left):
+@pytest.mark.parametrize(
+    "call",
+    [pytest.param(it, marks=pytest.mark.slow) if it == "replay" else it for it in CALLS],
+)
+async def test_a_cancelled_call_is_undone(call, tenant, relay, shared, name, manifest, left):
     async with tenant.async_client(relay.endpoint) as berth:
         relay.hold()
-        scope = {"berth": berth, "box": berth.sandboxes.named(shared.id), "name": name}
+        box = berth.sandboxes.named(shared.id)
+        scope = {"berth": berth, "box": box, "name": name, "manifest": manifest}
         task = asyncio.create_task(eval(CALLS[call], scope))
         await async_eventually("it is done", lambda: relay.holding.is_set() and left())
         task.cancel()
@@ -80,15 +101,34 @@ async def test_a_cancelled_call_is_undone(call, tenant, relay, shared, name, lef
     "call",
     [it if it == "exec" else pytest.param(it, marks=pytest.mark.slow) for it in CALLS],
 )
-def test_a_call_that_ctrl_c_interrupts_is_undone(call, program, relay, left):
+def test_a_call_that_ctrl_c_interrupts_is_undone(call, program, relay, manifest, left):
     relay.hold()
-    script = f"berth = Berth(); box = berth.sandboxes.named(box_id); {CALLS[call]}"
+    script = f"""
+        from berth.proto.snapshot.v1.manifest_pb2 import Manifest
+        manifest = Manifest.FromString({manifest.SerializeToString()!r})
+        berth = Berth(); box = berth.sandboxes.named(box_id); {CALLS[call]}
+    """
     with program(script, relay.endpoint) as child:
         eventually("it is done", lambda: relay.holding.is_set() and left())
         child.send_signal(signal.SIGINT)
         eventually("it asks again", lambda: relay.calls > 1)
         relay.release()
     assert left() == []
+
+
+async def test_a_clean_up_that_cannot_reach_berth_warns(tenant, relay, client, name, left, caplog):
+    async with tenant.async_client(relay.endpoint, retry_for=0) as berth:
+        relay.hold()
+        task = asyncio.create_task(berth.keys.create(name))
+        await async_eventually("it is done", lambda: relay.holding.is_set() and left())
+        task.cancel()
+        relay.refusing = True
+        relay.cut()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+    [warning] = [it for it in caplog.records if (it.name, it.levelname) == ("berth", "WARNING")]
+    assert "left something behind" in warning.message and left()
+    client.keys.delete(name)
 
 
 async def test_a_fork_that_is_cancelled_while_it_is_made_is_undone(tenant, shared, name, left):

@@ -8,6 +8,7 @@ import pytest
 
 from berth import errors
 from berth.proto.common.v1.quota_pb2 import Quota
+from berth.types import Event
 from harness import IMAGE, eventually
 
 
@@ -28,6 +29,27 @@ def test_what_is_made_is_made_once_though_replies_are_lost(relayed, relay, name)
             assert [it.id for it in relayed.snapshots.list(labels=labels)] == [snapshot.id]
             relay.lose_replies(2)
     assert relay.cuts == 8
+
+
+@pytest.mark.slow
+def test_a_restore_merge_and_step_take_effect_once_though_replies_are_lost(relayed, relay):
+    with relayed.sandboxes.create(image=IMAGE) as sandbox, sandbox.snapshot() as empty:
+        sandbox.path("work").write_text("")
+        with sandbox.snapshot() as worked:
+            relay.lose_replies(2)
+            sandbox.restore(empty)
+            with worked.fork() as child:
+                child.path("more").write_text("")
+                relay.lose_replies(2)
+                # A second merge would find nothing left to change.
+                assert "more" in [change.path for change in sandbox.merge(child).changes]
+        with sandbox.sessions.begin() as session:
+            session.ack()
+            relay.lose_replies(2)
+            session.step("Once")
+        kinds = [event.kind for event in sandbox.volume.events.list()]
+    once = Event.KIND_RESTORE, Event.KIND_MERGE, Event.KIND_STEP
+    assert ([kinds.count(kind) for kind in once], relay.cuts) == ([1, 1, 1], 6)
 
 
 def test_a_command_runs_once_though_replies_are_lost(far, relay, here):
