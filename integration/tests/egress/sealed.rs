@@ -107,7 +107,9 @@ impl World {
             NAMES.join(" ")
         );
         mount_bind(publish("hosts", &hosts)?, "/etc/hosts")?;
-        mount_bind(publish("resolv.conf", "nameserver 127.0.0.1\n")?, "/etc/resolv.conf")?;
+        // It outwaits the proxy, whose own limit is then the one that ends a lookup.
+        let resolver = "nameserver 127.0.0.1\noptions timeout:30 attempts:5\n";
+        mount_bind(publish("resolv.conf", resolver)?, "/etc/resolv.conf")?;
         // Any other source of names could be a daemon outside.
         let sources = "passwd: files\ngroup: files\nhosts: files dns\n";
         mount_bind(publish("nsswitch.conf", sources)?, "/etc/nsswitch.conf")?;

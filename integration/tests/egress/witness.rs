@@ -33,7 +33,7 @@ impl Heard {
     }
 }
 
-/// The host's resolver, which knows no name.
+/// The host's resolver, which knows no name, and does not answer for one that has `silent` in it.
 pub struct Resolver {
     pub heard: Heard,
 }
@@ -47,6 +47,9 @@ impl Resolver {
             let mut packet = [0; 1500];
             while let Ok((length, asker)) = socket.recv_from(&mut packet).await {
                 queries.add(&packet[..length]);
+                if packet[..length].windows(6).any(|part| part == b"silent") {
+                    continue;
+                }
                 // A response, with NXDOMAIN.
                 packet[2..4].copy_from_slice(&[0x81, 0x83]);
                 socket.send_to(&packet[..length], asker).await.ok();

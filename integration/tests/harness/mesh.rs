@@ -8,7 +8,7 @@ use std::{
 
 use berth_client::Client;
 use berth_dev::{DevMesh, Member, Programs};
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
@@ -145,11 +145,14 @@ impl Mesh {
 
     /// The most memory that one of the mesh's processes has ever had resident, in bytes.
     pub fn peak_memory(&self, process: &str) -> u64 {
-        let pid = self.dev.pid(process).unwrap().as_raw_nonzero();
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() << 10
+        peak_memory_of(self.dev.pid(process).unwrap())
     }
+}
+
+pub fn peak_memory_of(pid: Pid) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() << 10
 }
 
 impl Drop for Mesh {

@@ -31,7 +31,7 @@ pub use self::{
     image::busybox,
     instance::{Instance, processes_whose},
     leaks::Leaks,
-    mesh::{Mesh, programs},
+    mesh::{Mesh, peak_memory_of, programs},
     pretender::Pretender,
     setting::{EMULATED, RUNTIME, image_files, in_microvms, patience},
     shell::Shell,

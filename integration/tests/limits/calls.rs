@@ -5,7 +5,7 @@ use berth_api::{
     volume::v1::GetVolumeRequest,
 };
 use berth_client::{
-    Command, Fault, Labels,
+    Command, CreateManifestRequest, Fault, Labels, Manifest, Preview,
     Reason::{InvalidArgument, LimitExceeded, NotFound},
     Sandbox, SnapshotSchedule, Volume, command,
 };
@@ -193,4 +193,42 @@ async fn a_schedule_that_names_no_count_keeps_ten_snapshots() {
     let asked = Sandbox { snapshot_schedule: Some(schedule), ..Default::default() };
     let made = tenant.try_sandbox("box", asked).await.unwrap();
     assert_eq!(made.snapshot_schedule.unwrap().keep_count, 10);
+}
+
+#[tokio::test]
+async fn a_policy_names_32_secrets_and_looks_inside_200_hosts() {
+    let tenant = Capped::new().await;
+    let apply = async |count: usize, keys: fn(usize) -> String| {
+        let rules = (0..count).map(|n| format!("\n  - {{ host: h{n}.test, {} }}", keys(n)));
+        tenant.apply_policy(format!("name: edge\negress:{}", String::from_iter(rules))).await
+    };
+    for number in 0..=32 {
+        tenant.set_secret(&format!("s{number}"), "value").await.unwrap();
+    }
+    let inject = |n| format!("inject: {{ header: Key, value: '{{secret:s{n}}}' }}");
+    ends_at(32, InvalidArgument, "32 secrets", async |count| apply(count, inject).await).await;
+    let inspect = async |count| apply(count, |_| "methods: [GET]".into()).await;
+    ends_at(200, InvalidArgument, "200 hosts", inspect).await;
+}
+
+#[tokio::test]
+async fn a_preview_ends_at_thirty_days_and_the_settings_of_a_manifest_at_64_kib() {
+    let tenant = Capped::with_box().await;
+    let preview = async |ttl: usize| {
+        let (sandbox, ttl) = ("box".into(), seconds(ttl as i64));
+        let asked = Preview { sandbox, port: 80, ttl, ..Default::default() };
+        tenant.create_preview("", asked).await
+    };
+    ends_at(30 * 24 * 3600, InvalidArgument, "30 days", preview).await;
+
+    let declare = async |bytes: usize| {
+        // They count as protobuf, which takes 14 bytes to frame one model and one long setting.
+        let settings = [("key".into(), text(bytes - "modelkey".len() - 14))].into();
+        let declared = Manifest { model: "model".into(), settings, ..Default::default() };
+        assert_eq!(declared.encoded_len(), bytes);
+        let (source, manifest) = ("box".into(), Some(declared));
+        let asked = CreateManifestRequest { source, manifest, ..Default::default() };
+        tenant.create_manifest_with(asked).await
+    };
+    ends_at(64 << 10, InvalidArgument, "65536 bytes", declare).await;
 }

@@ -8,7 +8,7 @@ use std::{
 
 use berth_api::limits::MIB;
 
-use crate::harness::{EMULATED, Mesh, Tenant};
+use crate::harness::{EMULATED, Mesh, Tenant, peak_memory_of};
 
 /// For each service and host agent. A debug build idles at 30 to 70 MiB.
 const CAP: u64 = 512 * MIB;
@@ -41,6 +41,11 @@ impl Capped {
     /// On a mesh that its test has to itself.
     pub async fn on(mesh: &Arc<Mesh>) -> Self {
         Self { tenant: Tenant::on(mesh).await, checked: true }
+    }
+
+    pub fn check_proxy(&self) {
+        let peak = peak_memory_of(self.mesh.proxy_of("host-1").unwrap());
+        assert!(peak <= CAP, "the proxy has had {} MiB resident", peak / MIB);
     }
 }
 

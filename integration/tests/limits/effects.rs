@@ -6,18 +6,17 @@ use berth_api::limits::MIB;
 use berth_client::Reason::InvalidArgument;
 
 use super::{
-    Capped, copy_row, ends_at,
+    Capped, copy_row, ends_at, sealed_and_capped,
     times::{SECOND, lasts},
 };
 use crate::{
-    egress::{sealed::sealed_alone, site::Site},
-    harness::sql,
+    egress::site::Site,
+    harness::{eventually, sql},
 };
 
 /// Runs a test in a world of its own, where `box` has these egress rules.
 fn under(rules: &[&str], test: impl AsyncFnOnce(&Site) + Send) {
-    sealed_alone(&[], async |site| {
-        let _cap = Capped::on(&site.mesh).await;
+    sealed_and_capped(async |site| {
         site.set_secret("token", "sk-0123456789abcdefghij").await.unwrap();
         site.start_with("box", rules).await;
         test(site).await;
@@ -111,6 +110,67 @@ fn an_answer_is_awaited_for_a_hundred_seconds() {
         lasts("the wait for an answer", 100 * SECOND, post).await;
         assert_eq!((site.post("box", "silent", "-d x").await.0, site.sent("silent")), (409, 1));
     });
+}
+
+#[test]
+#[ignore = "slow: it sends 64 MiB, and waits for thirty seconds"]
+fn a_sandbox_has_64_mib_of_bodies_under_way_and_a_repeat_waits_thirty_seconds() {
+    under(&["host: api.test, effect: true"], async |site| {
+        site.start("other", "box").await;
+        site.sh("box", &format!("truncate -s {} /tmp/body", 32 * MIB)).await;
+        let held = async |sandbox, path, body| {
+            site.hold(path, true);
+            assert_eq!(site.post(sandbox, path, &format!("-m 300 {body}")).await.0, 201);
+        };
+        let arrives = async |path| eventually(path, async || site.sent(path) == 1).await;
+
+        let past = async {
+            arrives("first").await;
+            arrives("second").await;
+            let (status, said) = site.post("box", "past", "-d x").await;
+            assert_eq!((status, site.sent("past")), (429, 0), "{said}");
+            assert_eq!(site.post("other", "past", "-d x").await.0, 201);
+            site.hold("first", false);
+            site.hold("second", false);
+        };
+        let large = "--data-binary @/tmp/body";
+        tokio::join!(held("box", "first", large), held("box", "second", large), past);
+
+        let repeat = async {
+            arrives("slow").await;
+            let again = async { assert_eq!(site.post("box", "slow", "-m 300 -d x").await.0, 409) };
+            lasts("a repeat", 30 * SECOND, again).await;
+            site.hold("slow", false);
+        };
+        tokio::join!(held("box", "slow", "-d x"), repeat);
+    });
+}
+
+#[test]
+#[ignore = "slow: it has a mesh of its own, and sends a hundred effects"]
+fn an_edit_lists_a_hundred_of_the_effects_that_it_crosses() {
+    under(&["host: api.test, effect: true"], async |site| {
+        site.create_snapshot("box", "before", <_>::default()).await.unwrap();
+        // Copies of a row would not open.
+        for (id, paths, more) in [("edge", "[1-100]", false), ("past", "101", true)] {
+            site.curl("box", &format!("-d x 'http://api.test/receipt/{paths}'")).await;
+            let forked = site.fork_sandbox("before", id, 0, <_>::default()).await.unwrap();
+            let review = forked.review.unwrap();
+            assert_eq!((review.crossed.len(), review.more_crossed), (100, more));
+        }
+    });
+}
+
+#[tokio::test]
+async fn a_workflow_shows_twenty_ways() {
+    let tenant = Capped::with_box().await;
+    for count in [19, 20, 21] {
+        let results = (0..count).map(|n| format!("\n  result-{n}: {{ calls: [call-{n}] }}"));
+        let document = format!("results:{}", String::from_iter(results));
+        let ways = tenant.register_workflow("box", document).await.unwrap().ways;
+        assert_eq!(ways.len(), count.min(20));
+        tenant.delete_workflow("box").await.unwrap();
+    }
 }
 
 #[tokio::test]

@@ -1,19 +1,30 @@
 //! The limits that `docs/` states, each at its edge and just past it. Those that take a mesh in some
 //! state, such as quotas, are with the tests of their subject. Every mesh here is [`Capped`].
 
+mod buckets;
 mod calls;
 mod capped;
+mod cli;
+mod drivers;
 mod effects;
 mod guests;
+mod heads;
+mod lints;
+mod logs;
+mod masks;
+mod mcp;
 mod mounts;
 mod queues;
 mod regions;
 mod saves;
 mod sessions;
+mod settings;
+mod shares;
 mod sizes;
 mod store;
 mod tenants;
 mod times;
+mod trees;
 mod visitors;
 mod workspaces;
 
@@ -26,9 +37,19 @@ use tokio::sync::watch;
 
 use self::capped::Capped;
 use crate::{
+    egress::{sealed::sealed_alone, site::Site},
     harness::{Mesh, eventually_empty, in_time, refused, sql},
     images::fixture::Tar,
 };
+
+/// Runs a test in a sealed world of its own, whose egress proxy is under the cap too.
+fn sealed_and_capped(test: impl AsyncFnOnce(&Site) + Send) {
+    sealed_alone(&[], async |site| {
+        let capped = Capped::on(&site.mesh).await;
+        test(site).await;
+        capped.check_proxy();
+    });
+}
 
 /// Asserts that `attempt` takes `most`, and refuses one more for `reason`.
 async fn ends_at<T>(

@@ -38,12 +38,12 @@ use crate::{
 };
 
 /// Work that ought to wait has this long to show that it does not.
-const QUIET: Duration = Duration::from_secs(3);
+pub const QUIET: Duration = Duration::from_secs(3);
 
 /// Tenants that fill a queue. The first asks for one more than its share, and the last for one
 /// more than there is.
-struct Crowd {
-    tenants: Vec<Capped>,
+pub struct Crowd {
+    pub tenants: Vec<Capped>,
     turns: Vec<Turn>,
 }
 
@@ -55,7 +55,7 @@ struct Turn {
 }
 
 impl Crowd {
-    async fn new(mesh: &Arc<Mesh>, most: usize, each: usize) -> Self {
+    pub async fn new(mesh: &Arc<Mesh>, most: usize, each: usize) -> Self {
         let (last, mut tenants) = (most / each, Vec::new());
         for _ in 0..=last {
             tenants.push(Capped::on(mesh).await);
@@ -80,7 +80,7 @@ impl Crowd {
     }
 
     /// Asserts that no more and no fewer are `running` than should be, after each turn to `ask`.
-    async fn queues(&self, ask: impl AsyncFn(&Tenant, &str), running: impl AsyncFn() -> usize) {
+    pub async fn queues(&self, ask: impl AsyncFn(&Tenant, &str), running: impl AsyncFn() -> usize) {
         let mut asked = FuturesUnordered::new();
         for turn in &self.turns {
             asked.extend(turn.ids.iter().map(|id| ask(&self.tenants[turn.tenant], id)));

@@ -9,9 +9,11 @@ use berth_client::{
     Reason::{InvalidArgument, LimitExceeded},
     Volume,
 };
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{sleep, timeout};
 
-use super::{Capped, copy_row, ends_at};
-use crate::harness::{refused, sql};
+use super::{Capped, copy_row, ends_at, queues::QUIET, store::with_silent_store};
+use crate::harness::{NO_TIMER, Tenant, eventually, in_time, refused, sql};
 
 fn taking_over() -> BeginSessionRequest {
     BeginSessionRequest { sandbox: "box".into(), take_over: true, ..Default::default() }
@@ -104,5 +106,51 @@ async fn drift_and_the_events_of_a_briefing_end_at_a_thousand_and_at_twenty() {
         let drift = briefing.drift.unwrap();
         assert_eq!((drift.paths.len(), drift.more, briefing.events.len()), (1000, more, 20));
         tenant.end_session("box", "").await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "slow: its image has git, and it writes a thousand files"]
+async fn an_end_lists_a_thousand_uncommitted_paths() {
+    let tenant = Capped::new().await;
+    tenant.git_sandbox("box", "").await;
+    // The handoff is one of them.
+    for write in ["git init --quiet; seq 999 | xargs touch", "touch 1000"] {
+        tenant.open_session("box").await;
+        tenant.sh("box", write).await;
+        assert_eq!(tenant.end_session("box", "").await.unwrap().uncommitted.len(), 1000);
+    }
+    assert_eq!(tenant.sh("box", "git status --porcelain | wc -l").await, "1001");
+}
+
+#[tokio::test]
+#[ignore = "slow: it waits for what must not happen"]
+async fn a_replica_works_on_twenty_four_calls_and_on_eight_for_one_tenant() {
+    let (mesh, mut tenants) = (with_silent_store(NO_TIMER).await, Vec::new());
+    for ids in [&["box", "free"][..], &["box"], &["box"], &["free"]] {
+        let tenant = Capped::on(&mesh).await;
+        for id in ids {
+            tenant.sandbox(id).await;
+        }
+        tenants.push(tenant);
+    }
+    // With no session, it is refused as soon as it has a place.
+    let ask = async |tenant: &Tenant| _ = tenant.ack_session("free", "", "none").await.unwrap_err();
+    let mut begun = FuturesUnordered::new();
+    for (busy, count, asking, waits) in
+        [(0, 7, 0, false), (0, 1, 0, true), (1, 8, 3, false), (2, 7, 3, false), (2, 1, 3, true)]
+    {
+        // The first waits for the store, and the others for the first, each in a place of its own.
+        begun.extend((0..count).map(|_| tenants[busy].begin_session_with(taking_over())));
+        let probe = async {
+            if waits {
+                let is_full = async || timeout(QUIET, ask(&tenants[asking])).await.is_err();
+                eventually("a call waits", is_full).await;
+            } else {
+                sleep(QUIET).await;
+                in_time("a place is free", ask(&tenants[asking])).await;
+            }
+        };
+        tokio::select! { ended = begun.next() => panic!("{ended:?}"), () = probe => {} }
     }
 }

@@ -10,7 +10,7 @@ use berth_client::{
 };
 
 use super::{Capped, ends_at, fill, uploads_at_once};
-use crate::harness::{Mesh, NO_TIMER, all, refused, sql};
+use crate::harness::{Mesh, NO_TIMER, all, eventually, refused, sql};
 
 #[tokio::test]
 async fn keys_policies_secrets_and_previews_end_at_a_thousand() {
@@ -93,6 +93,24 @@ async fn usage_ends_at_ten_thousand_sums() {
         tenant.get_usage(request).await.inspect(|found| assert_eq!(found.len(), count))
     };
     ends_at(10_000, LimitExceeded, "10000 sums", sums).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: it restarts the scheduler of a mesh of its own"]
+async fn usage_is_kept_for_400_days() {
+    let tenant = Capped::on(&Mesh::with(&[NO_TIMER])).await;
+    let rows = format!(
+        "INSERT INTO scheduler.usage (hour, tenant_uid, labels, cpu_seconds, memory_byte_seconds,
+             stored_byte_seconds, egress_bytes)
+         SELECT now() - interval '400 days' + n * interval '1 hour', '{}', '{{}}', 0, 0, 0, n + 2
+         FROM unnest(ARRAY[-1, 1]) AS n",
+        tenant.uid
+    );
+    sql(&tenant.mesh, &rows).await;
+    // It prunes as it starts.
+    tenant.mesh.crash("scheduler").await;
+    let kept = "SELECT sum(egress_bytes) FROM scheduler.usage";
+    eventually("only the newer is left", async || sql(&tenant.mesh, kept).await == "3").await;
 }
 
 #[tokio::test]

@@ -1,16 +1,22 @@
 //! What visitors, who need no key, may take of a gateway.
 
-use std::{net::SocketAddr, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
 
-use super::Capped;
-use crate::harness::{Mesh, in_time};
+use super::{
+    Capped,
+    times::{SECOND, lasts},
+};
+use crate::{
+    harness::{Mesh, in_time},
+    previews::{Visitor, serve},
+};
 
 #[tokio::test]
 #[ignore = "slow: it has a mesh of its own, and ten thousand connections"]
@@ -47,13 +53,30 @@ async fn a_connection_is_offered_128_streams_for_visits_and_ten_thousand_for_cal
     let manifest = &tenant.mesh.dev.manifest;
     let (visits, calls) = (manifest.previews["gateway"], manifest.processes["gateway"].address);
     for (address, most) in [(visits, 128), (calls, 10_000)] {
-        assert_eq!(in_time("it sends its settings", streams_offered(address)).await, Some(most));
+        let connection = TcpStream::connect(address).await.unwrap();
+        assert_eq!(in_time("it sends its settings", streams_offered(connection)).await, Some(most));
     }
 }
 
+#[tokio::test]
+#[ignore = "slow: it waits for five seconds"]
+async fn the_request_after_ninety_six_waits_five_seconds_for_a_place() {
+    let tenant = Capped::with_box().await;
+    let answer = r"printf 'HTTP/1.1 200 OK\r\n\r\n'; while read -r line; do :; done";
+    tenant.put("box", "answer", format!("read -r line; {answer}").as_bytes()).await;
+    serve(&tenant, "box", 80, "exec nc -ll -p 80 -e sh answer").await;
+    let (visitor, mut open) = (Visitor::of(&tenant, 80).await, Vec::new());
+    for _ in 0..96 {
+        open.push(visitor.get("/").await.error_for_status().unwrap());
+    }
+    let past = async {
+        assert_eq!(visitor.get("/").await.headers()["x-berth-reason"], "LIMIT_EXCEEDED");
+    };
+    lasts("the wait for a place", 5 * SECOND, past).await;
+}
+
 /// `MAX_CONCURRENT_STREAMS`, from the `SETTINGS` frame that a server of HTTP/2 begins with.
-async fn streams_offered(address: SocketAddr) -> Option<u32> {
-    let mut connection = TcpStream::connect(address).await.unwrap();
+pub async fn streams_offered(mut connection: impl AsyncRead + AsyncWrite + Unpin) -> Option<u32> {
     connection.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
     let mut head = [0; 9];
     connection.read_exact(&mut head).await.unwrap();

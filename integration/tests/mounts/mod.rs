@@ -32,7 +32,7 @@ use crate::harness::{Mesh, NO_TIMER, Setting, Tenant, eventually, names, seconds
 
 /// Stands in for an address that no tenant may reach.
 const BLOCKED: &str = "127.0.0.9";
-const SETTINGS: [Setting; 4] = [
+pub const SETTINGS: [Setting; 4] = [
     ("BERTH_EGRESS_ALLOW_PRIVATE", "127.0.0.0/8"),
     ("BERTH_EGRESS_BLOCK", BLOCKED),
     ("BERTH_MOUNT_LINGER", "2s"),
@@ -88,7 +88,11 @@ impl Owner {
 
     /// With a versioned bucket, on a mesh that its test has to itself.
     pub async fn alone() -> Self {
-        let own = Arc::new((Mesh::with(&SETTINGS), Store::start()));
+        Self::alone_with(&[]).await
+    }
+
+    pub async fn alone_with(more: &[Setting<'_>]) -> Self {
+        let own = Arc::new((Mesh::with(&[&SETTINGS, more].concat()), Store::start()));
         let owner = Self::of(Tenant::on(&own.0).await, &own.1, true).await;
         Self { _shared: Some(own), ..owner }
     }
@@ -189,7 +193,7 @@ impl Owner {
         }
     }
 
-    fn writable(&self, driver: MountDriver) -> Mount {
+    pub fn writable(&self, driver: MountDriver) -> Mount {
         Mount { writable: true, ..self.live(driver) }
     }
 
@@ -198,7 +202,7 @@ impl Owner {
     }
 
     /// Makes the mount `data`, and the sandbox `box`, which has it at /data.
-    async fn mounted(&self, settings: Mount) -> Mount {
+    pub async fn mounted(&self, settings: Mount) -> Mount {
         let mount = self.create_mount("data", settings).await.unwrap();
         self.attach("box", "data", "").await.unwrap();
         mount

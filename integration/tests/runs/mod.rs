@@ -17,7 +17,7 @@ use crate::{
 
 impl Tenant {
     /// Makes a sandbox whose image has git.
-    async fn git_sandbox(&self, id: &str, policy: &str) {
+    pub async fn git_sandbox(&self, id: &str, policy: &str) {
         let mut tools = Toolbox::new("");
         tools.program("/usr/bin/git");
         self.import_image("git", Source::bytes(tools.finish()), <_>::default()).await.unwrap();
