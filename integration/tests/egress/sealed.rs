@@ -37,6 +37,11 @@ pub const PRIVATE: &str = "10.9.8.7";
 pub const NAMES: [&str; 7] =
     ["api.test", "git.test", "open.test", "other.test", "wild.test", "a.b.wild.test", "pypi.org"];
 
+/// These lead there too, but are not in the certificate.
+pub fn many_names() -> Vec<String> {
+    (0..65).map(|number| format!("n{number}.many.test")).collect()
+}
+
 pub struct World {
     /// First, so that it stops while its collector is there.
     pub mesh: Arc<Mesh>,
@@ -102,9 +107,10 @@ impl World {
             fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).map(|()| path)
         };
         let hosts = format!(
-            "127.0.0.1 localhost loopback.test\n{OUTSIDE} {} impostor.test\n{PRIVATE} private.test\n\
+            "127.0.0.1 localhost loopback.test\n{OUTSIDE} {} {} impostor.test\n{PRIVATE} private.test\n\
              {BLOCKED} blocked.test\n::ffff:{BLOCKED} mapped.test\n",
-            NAMES.join(" ")
+            NAMES.join(" "),
+            many_names().join(" ")
         );
         mount_bind(publish("hosts", &hosts)?, "/etc/hosts")?;
         // It outwaits the proxy, whose own limit is then the one that ends a lookup.

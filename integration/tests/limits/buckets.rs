@@ -7,7 +7,7 @@ use axum::{Router, extract::Request};
 use berth_api::{
     limits::GIB,
     mount::v1::{
-        Budget, Source,
+        Budget, DiffMountRequest, Health, Source,
         mount::Pinning::{self, Copies, Versions},
     },
 };
@@ -19,41 +19,51 @@ use berth_client::{
     },
     Sandbox, SandboxMount,
 };
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, TryStreamExt, stream::FuturesUnordered};
 use http::{Method, StatusCode};
-use tokio::{net::TcpListener, sync::RwLock, time::sleep};
+use prost::Message;
+use tokio::{
+    net::TcpListener,
+    sync::{Notify, RwLock},
+    time::sleep,
+};
 
 use super::{
     Capped, ends_at,
     times::{MINUTE, SECOND, lasts},
 };
 use crate::{
-    harness::{Mesh, in_time, refused, seconds},
+    harness::{Mesh, in_time, refused, seconds, sql},
+    images::fixture::hex,
     mounts::SETTINGS,
 };
 
-/// It lists objects, has none to read, and answers no write. A bucket's name says what else it does.
+/// It lists objects, has none to read, and answers no write and nothing about the key `stuck`. A
+/// bucket's name says what else it does.
 ///
 /// ```text
 /// size-N      lists one object of N bytes
 /// described-N lists one whose key and checksum have N bytes
 /// gated       makes a whole listing wait for `gate`
+/// fleeting-N  lists N objects, and none while `gate` is closed
 /// endless     has another empty page of a listing each second
 /// ```
-struct StandIn {
+pub struct StandIn {
     endpoint: String,
     gate: Arc<RwLock<()>>,
+    /// Told when `stuck` is asked for.
+    pub stuck: Arc<Notify>,
 }
 
 impl StandIn {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
-        let gate = Arc::new(RwLock::new(()));
-        let shared = gate.clone();
+        let (gate, stuck) = (Arc::new(RwLock::new(())), Arc::new(Notify::new()));
+        let shared = (gate.clone(), stuck.clone());
         let router = Router::new().fallback(async move |request| answer(request, shared).await);
         tokio::spawn(axum::serve(listener, router).into_future());
-        Self { endpoint, gate }
+        Self { endpoint, gate, stuck }
     }
 
     fn pinned(&self, bucket: &str, pinning: Pinning) -> Mount {
@@ -62,22 +72,28 @@ impl StandIn {
         Mount { source, pinning: pinning.into(), ..Default::default() }
     }
 
-    fn live(&self, bucket: &str) -> Mount {
+    pub fn live(&self, bucket: &str) -> Mount {
         Mount { driver: MountDriver::Rclone.into(), ..self.pinned(bucket, Pinning::Unspecified) }
     }
 }
 
-async fn answer(request: Request, gate: Arc<RwLock<()>>) -> (StatusCode, String) {
+async fn answer(
+    request: Request,
+    (gate, stuck): (Arc<RwLock<()>>, Arc<Notify>),
+) -> (StatusCode, String) {
     let (head, _body) = request.into_parts();
     let bucket = head.uri.path().trim_matches('/');
     if ![Method::GET, Method::HEAD].contains(&head.method) {
         return pending().await;
+    } else if bucket.ends_with("/stuck") {
+        stuck.notify_one();
+        return pending().await;
     } else if bucket.contains('/') {
         return (StatusCode::NOT_FOUND, "<Error><Code>NoSuchKey</Code></Error>".into());
     }
-    let object = |size: &str, checksum: &str| {
+    let object = |key: &str, size: &str, checksum: &str| {
         format!(
-            "<Contents><Key>file</Key><Size>{size}</Size><ETag>{checksum}</ETag>\
+            "<Contents><Key>{key}</Key><Size>{size}</Size><ETag>{checksum}</ETag>\
              <LastModified>2001-01-01T00:00:00.000Z</LastModified></Contents>"
         )
     };
@@ -85,9 +101,14 @@ async fn answer(request: Request, gate: Arc<RwLock<()>>) -> (StatusCode, String)
     let is_whole = !head.uri.query().unwrap_or_default().split('&').any(|it| it == "max-keys=10");
     let (mut more, mut inside) = (false, String::new());
     match bucket.split_once('-').unwrap_or((bucket, "")) {
-        ("size", size) => inside = object(size, "x"),
+        ("size", size) => inside = object("file", size, "x"),
         ("described", bytes) => {
-            inside = object("0", &"x".repeat(bytes.parse::<usize>().unwrap() - "file".len()));
+            inside =
+                object("file", "0", &"x".repeat(bytes.parse::<usize>().unwrap() - "file".len()));
+        }
+        ("fleeting", count) if is_whole && gate.try_read().is_ok() => {
+            let keys = (0..count.parse().unwrap()).map(|number: u32| format!("{number:04}"));
+            inside = keys.map(|key| object(&key, "0", "x")).collect();
         }
         ("gated", _) if is_whole => drop(gate.read().await),
         ("endless", _) if is_whole => {
@@ -134,6 +155,32 @@ async fn a_pin_ends_at_4_kib_of_description_256_gib_of_copy_and_eight_at_once() 
         tenant.create_mount(&format!("live-{ttl}"), mount).await
     };
     ends_at(24 * 3600, InvalidArgument, "cache_ttl", cached).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: it starts a mesh of its own"]
+async fn a_message_has_a_thousand_changes_of_a_mount_and_a_hundred_of_its_hosts() {
+    let (tenant, store) = (Capped::on(&Mesh::with(&SETTINGS)).await, StandIn::start().await);
+    let made = tenant.create_mount("data", store.pinned("fleeting-1001", Versions)).await.unwrap();
+
+    // With nothing left to list, all the changes are known at once.
+    let _closed = store.gate.write().await;
+    let request = DiffMountRequest { name: "data".into(), ..Default::default() };
+    let messages = tenant.raw().mounts().diff_mount(request).await.unwrap().into_inner();
+    let counts: Vec<_> = messages.map_ok(|it| it.changes.len()).try_collect().await.unwrap();
+    assert_eq!(counts, [1000, 1]);
+
+    // The one with a problem is the last by name.
+    let name = |number: usize| format!("host-{number:03}");
+    let rows = Vec::from_iter((0..=100).map(|number| {
+        let (host, degraded) = (name(number), number == 100);
+        let problem = if degraded { "it hangs" } else { "" }.into();
+        let report = hex(&Health { host: host.clone(), problem, ..<_>::default() }.encode_to_vec());
+        format!("('{}', '{host}', '', '\\x{report}', {degraded}, 'infinity')", made.uid)
+    }));
+    sql(&tenant.mesh, &format!("INSERT INTO data_mount.health VALUES {}", rows.join(", "))).await;
+    let shown = tenant.get_mount("data").await.unwrap().hosts.into_iter().map(|it| it.host);
+    assert_eq!(Vec::from_iter(shown), Vec::from_iter([100].into_iter().chain(0..99).map(name)));
 }
 
 #[tokio::test]

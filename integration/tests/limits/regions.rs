@@ -1,4 +1,5 @@
-//! How many regions there may be, and how many rows a report on a whole region has.
+//! How many regions there may be, how long one may be away, and how many rows a report on a whole
+//! region has.
 
 use std::{convert::Infallible, fs, future::ready, time::SystemTime};
 
@@ -14,7 +15,7 @@ use tokio::net::TcpListener;
 use uuid::Uuid;
 
 use super::Capped;
-use crate::harness::{Mesh, NO_TIMER, eventually, in_time};
+use crate::harness::{Mesh, NO_TIMER, eventually, in_time, sql};
 
 #[tokio::test]
 #[ignore = "slow: it starts a mesh of its own"]
@@ -45,6 +46,26 @@ async fn regions_end_at_sixteen() {
     let ended = in_time("it refuses to start", replica.output()).await.unwrap();
     let said = String::from_utf8([ended.stdout, ended.stderr].concat()).unwrap();
     assert!(!ended.status.success() && said.contains("15 other regions"), "{said}");
+}
+
+#[tokio::test]
+#[ignore = "slow: it waits for a sweep"]
+async fn a_revoked_key_is_remembered_for_ninety_days() {
+    let tenant = Capped::new().await;
+    let (mesh, uid) = (&tenant.mesh, &tenant.uid);
+    // This stamp is all that keeps another region's older copy of a key from being taken.
+    let revoked = format!(
+        "INSERT INTO policy.stamps
+         SELECT '{uid}', 'key', id, extract(epoch FROM now() - interval '90 days' + spare) * 1e9
+         FROM (VALUES ('within', interval '10 minutes'), ('past', '-1 second')) AS ages (id, spare)"
+    );
+    sql(mesh, &revoked).await;
+    let left = format!(
+        "SELECT subject FROM policy.stamps
+         WHERE tenant_uid = '{uid}' AND subject IN ('within', 'past')"
+    );
+    eventually("the older is forgotten", async || !sql(mesh, &left).await.contains("past")).await;
+    assert_eq!(sql(mesh, &left).await, "within");
 }
 
 #[tokio::test]

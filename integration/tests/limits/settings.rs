@@ -1,10 +1,12 @@
-//! The least that an operator's settings may be.
+//! The least and the most that an operator's settings may be.
 
 use std::net::Ipv4Addr;
 
 use berth_api::limits::GIB;
+use berth_sys::port::Port;
 use tempfile::TempDir;
 
+use super::store::UNREAD_KEY;
 use crate::harness::{Mesh, NO_TIMER, Setting, in_time, programs};
 
 const TOKENS: [&str; 3] = ["BERTH_MESH_TOKEN", "BERTH_ADMIN_TOKEN", "BERTH_REGION_TOKEN"];
@@ -34,6 +36,35 @@ async fn a_token_has_sixteen_characters_and_a_pool_2_gib() {
     }
 
     // `quotas` runs on pools of just that size.
+    let said = with_too_small_a_pool(&mesh, &[]).await;
+    assert!(said.contains("needs 2 GiB"), "{said}");
+}
+
+#[tokio::test]
+#[ignore = "slow: it starts a mesh of its own"]
+async fn usage_is_reported_every_second_to_every_hour_and_a_store_is_named_in_512_bytes() {
+    let (mesh, nobody) = (Mesh::with(&[NO_TIMER]), Port::any().unwrap());
+    let endpoint = format!("http://{}", nobody.address);
+    let store = |bytes: usize| {
+        let names = (1..=bytes).map(|at| if at % 60 == 0 { '/' } else { 'x' });
+        format!("s3://{}", String::from_iter(names))
+    };
+    for (name, edge, past, cause) in [
+        ("BERTH_USAGE_INTERVAL", "1s", "999ms", "from 1s to 1h"),
+        ("BERTH_USAGE_INTERVAL", "1h", "1h 1s", "from 1s to 1h"),
+        ("BERTH_OBJECT_STORE", &store(512), &store(513), "a bucket and an optional prefix"),
+    ] {
+        // One that passes gets as far as the pool.
+        for (value, cause) in [(edge, "needs 2 GiB"), (past, cause)] {
+            let own = [(name, value), ("BERTH_OBJECT_STORE_ENDPOINT", &endpoint)];
+            let said = with_too_small_a_pool(&mesh, &[&own[..], &UNREAD_KEY].concat()).await;
+            assert!(said.contains(cause), "{name}={value}: {said}");
+        }
+    }
+}
+
+/// The last words of a host agent whose pool is one byte short.
+async fn with_too_small_a_pool(mesh: &Mesh, more: &[Setting<'_>]) -> String {
     let directory = TempDir::with_prefix_in("berth-test-", "/var/tmp").unwrap();
     let guest_agent = programs().guest_agent();
     let settings = [
@@ -42,6 +73,5 @@ async fn a_token_has_sixteen_characters_and_a_pool_2_gib() {
         ("BERTH_DATA_DIR", directory.path().to_str().unwrap()),
         ("BERTH_POOL_SIZE", &(2 * GIB - 1).to_string()),
     ];
-    let said = last_words(&mesh, "host-agent", &settings).await;
-    assert!(said.contains("needs 2 GiB"), "{said}");
+    last_words(mesh, "host-agent", &[&settings, more].concat()).await
 }

@@ -1,6 +1,7 @@
-//! A sandbox's share of the egress proxy: how much it may have at once, and for how long.
+//! A sandbox's share of the egress proxy: how much there is, how much it may have at once, and for
+//! how long.
 
-use std::{fs, net::SocketAddr};
+use std::{fs, net::SocketAddr, process::Command};
 
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
@@ -139,5 +140,22 @@ fn a_handshake_a_head_a_lookup_and_a_dial_get_thirty_seconds() {
             lasts("a lookup", limit, fails("http://name.silent.test", "cannot resolve")),
             lasts("a dial", limit, fails("http://api.test:9", "cannot reach")),
         );
+    });
+}
+
+#[test]
+#[ignore = "slow: it starts a mesh of its own"]
+fn the_proxy_has_262144_descriptors_or_all_that_its_host_allows() {
+    sealed_and_capped(async |site| {
+        // It has asked by the time that it serves.
+        site.start_with("box", &["host: api.test"]).await;
+        assert_eq!(site.curl("box", "http://api.test").await, "ok");
+        let asked = Command::new("sh").args(["-c", "ulimit -n 262144; ulimit -Hn"]).output();
+        let allowed = String::from_utf8(asked.unwrap().stdout).unwrap();
+
+        let proxy = site.mesh.proxy_of("host-1").unwrap().as_raw_nonzero();
+        let limits = fs::read_to_string(format!("/proc/{proxy}/limits")).unwrap();
+        let files = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
+        assert_eq!(Vec::from_iter(files.split_whitespace().take(2)), [allowed.trim(); 2]);
     });
 }

@@ -17,23 +17,27 @@ use crate::{
 };
 
 pub const PATIENT: Setting = ("BERTH_OBJECT_STORE_TIMEOUT", "1h");
+/// With these, S3's SDK looks nowhere for a key or a region.
+pub const UNREAD_KEY: [Setting; 5] = [
+    ("AWS_ACCESS_KEY_ID", "unread"),
+    ("AWS_SECRET_ACCESS_KEY", "unread"),
+    ("AWS_SESSION_TOKEN", ""),
+    ("AWS_REGION", "us-east-1"),
+    ("AWS_EC2_METADATA_DISABLED", "true"),
+];
 
 /// A mesh whose object store takes every request and answers none.
 pub async fn with_silent_store(timer: Setting<'_>) -> Arc<Mesh> {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(TcpListenerStream::new(listener).collect::<Vec<_>>());
-    Mesh::with(&[
+    let store = [
         timer,
         PATIENT,
         ("BERTH_OBJECT_STORE", "s3://silent"),
         ("BERTH_OBJECT_STORE_ENDPOINT", &format!("http://{address}")),
-        ("AWS_ACCESS_KEY_ID", "unread"),
-        ("AWS_SECRET_ACCESS_KEY", "unread"),
-        ("AWS_SESSION_TOKEN", ""),
-        ("AWS_REGION", "us-east-1"),
-        ("AWS_EC2_METADATA_DISABLED", "true"),
-    ])
+    ];
+    Mesh::with(&[&store[..], &UNREAD_KEY].concat())
 }
 
 /// Imports an image of one file.

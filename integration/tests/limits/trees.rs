@@ -3,10 +3,13 @@
 
 use std::{
     fs::{self, File},
+    io::Write,
     path::PathBuf,
 };
 
+use berth_api::snapshot::v1::ScrubResponse;
 use berth_client::{Fault, Snapshot, SnapshotOptions, Volume};
+use prost::Message;
 use rustix::fs::{AtFlags, Mode, OFlags, XattrFlags, fsetxattr, linkat, mkdirat, openat};
 
 use super::Capped;
@@ -68,23 +71,50 @@ async fn the_first_paths_of_hard_links_end_at_256_mib() {
     assert!(said.contains("hard links take over 268435456 bytes"), "{said}");
 }
 
+/// Stores the volume, whose files are all alike, as `hurt`, and then loses their content.
+async fn scrub_without_their_chunk(tenant: &Tenant) -> ScrubResponse {
+    tenant.await_image("busybox").await;
+    let earlier = tenant.objects("packs");
+    store(tenant, "hurt").await.unwrap();
+    // The smallest has their one chunk.
+    let added = tenant.objects("packs").into_iter().filter(|(at, _)| !earlier.contains_key(at));
+    fs::remove_file(added.min_by_key(|&(_, size)| size).unwrap().0).unwrap();
+    tenant.mesh.scrub().await.unwrap()
+}
+
 #[tokio::test]
 #[ignore = "slow: it uploads ten thousand files"]
 async fn a_scrub_counts_ten_thousand_paths_of_a_tree_and_lists_a_hundred() {
     let tenant = with_volume().await;
-    tenant.await_image("busybox").await;
-    let (directory, earlier) = (directory_of(&tenant).await, tenant.objects("packs"));
+    let directory = directory_of(&tenant).await;
     for number in 0..=10_000 {
         fs::write(directory.join(number.to_string()), "same").unwrap();
     }
-    store(&tenant, "hurt").await.unwrap();
-    // The smallest has their one chunk.
-    let added = tenant.objects("packs").into_iter().filter(|(at, _)| !earlier.contains_key(at));
-    fs::remove_file(added.min_by_key(|&(_, size)| size).unwrap().0).unwrap();
-
-    let found = tenant.mesh.scrub().await.unwrap();
+    let found = scrub_without_their_chunk(&tenant).await;
     let of_it = found.damage.iter().filter(|damage| damage.resource == "snapshots/hurt").count();
     // The volume may have the same tree as its durable point, and then counts too.
     let resources = (found.damage.len() / 100) as u64;
     assert_eq!((found.damaged, of_it), (10_000 * resources, 100));
+}
+
+#[tokio::test]
+#[ignore = "slow: it starts a mesh of its own"]
+async fn a_scrub_lists_as_many_paths_as_fit_in_2_mib() {
+    let tenant = with_volume().await;
+    // A hundred paths of 21 KiB are just too many.
+    let (name, mut deep) = ("a".repeat(255), File::open(directory_of(&tenant).await).unwrap());
+    for _ in 0..84 {
+        mkdirat(&deep, &name, Mode::RWXU).unwrap();
+        deep = openat(&deep, &name, OFlags::CLOEXEC, Mode::empty()).unwrap().into();
+    }
+    for number in 0..100 {
+        let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = openat(&deep, format!("{number:02}"), flags, Mode::RUSR).unwrap();
+        File::from(file).write_all(b"same").unwrap();
+    }
+    let found = scrub_without_their_chunk(&tenant).await;
+    let listed: usize = found.damage.iter().map(Message::encoded_len).sum();
+    let with_one_more = listed + found.damage[0].encoded_len();
+    assert!((listed..with_one_more).contains(&(2 << 20)), "it lists {listed} bytes");
+    assert!(found.damage.len() < 100 && found.damaged >= 100, "it counts {}", found.damaged);
 }

@@ -6,7 +6,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -14,8 +14,8 @@ use super::{
     times::{SECOND, lasts},
 };
 use crate::{
-    harness::{Mesh, in_time},
-    previews::{Visitor, serve},
+    harness::{Mesh, NO_TIMER, in_time},
+    previews::{Visitor, serve, serve_hello},
 };
 
 #[tokio::test]
@@ -73,6 +73,34 @@ async fn the_request_after_ninety_six_waits_five_seconds_for_a_place() {
         assert_eq!(visitor.get("/").await.headers()["x-berth-reason"], "LIMIT_EXCEEDED");
     };
     lasts("the wait for a place", 5 * SECOND, past).await;
+}
+
+#[tokio::test]
+#[ignore = "slow: it takes the policy service of a mesh of its own"]
+async fn a_preview_outlasts_the_policy_service_by_three_seconds() {
+    let tenant = Capped::on(&Mesh::with(&[NO_TIMER])).await;
+    tenant.sandbox("box").await;
+    serve_hello(&tenant, "127.0.0.1", 80).await;
+    let visitor = Visitor::of(&tenant, 80).await;
+
+    // The gateway last hears of it between these two times, however slow the machine is.
+    let earliest = Instant::now();
+    assert_eq!(visitor.get("/").await.status(), 200);
+    tenant.mesh.take_down("policy");
+    let latest = Instant::now();
+    let refusal = loop {
+        let (sent, answer) = (latest.elapsed(), visitor.get("/").await);
+        if answer.status() != 200 {
+            break answer;
+        }
+        assert!(sent <= 3 * SECOND, "a request was let in after {sent:?}");
+        sleep(SECOND / 10).await;
+    };
+    assert!(earliest.elapsed() >= 3 * SECOND, "refused after {:?}", earliest.elapsed());
+    assert_eq!(refusal.status(), 503);
+    assert_eq!(refusal.headers()["x-berth-reason"], "UNAVAILABLE");
+    tenant.mesh.bring_up("policy");
+    tenant.mesh.await_service("policy").await;
 }
 
 /// `MAX_CONCURRENT_STREAMS`, from the `SETTINGS` frame that a server of HTTP/2 begins with.

@@ -239,8 +239,17 @@ impl Owner {
         last
     }
 
+    /// Kills the process of this tenant's station that has this name.
+    fn kill(&self, name: &str) {
+        let (_, pid) = self.servers().into_iter().find(|(found, _)| found == name).expect(name);
+        let pid = rustix::process::Pid::from_raw(pid.parse().unwrap()).unwrap();
+        rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
+    }
+}
+
+impl Tenant {
     /// The ids of the processes that serve this tenant's mounts on the first host, with their names.
-    fn servers(&self) -> Vec<(String, String)> {
+    pub fn servers(&self) -> Vec<(String, String)> {
         let stations = self.mesh.host_directory().join("mounts");
         let is_ours = |uid: &String| {
             fs::read_to_string(stations.join(uid).join("station.v1.json"))
@@ -251,13 +260,6 @@ impl Owner {
             Some((fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim().to_owned(), pid))
         };
         names(&stations).into_iter().filter(is_ours).flat_map(members).filter_map(named).collect()
-    }
-
-    /// Kills the process of this tenant's station that has this name.
-    fn kill(&self, name: &str) {
-        let (_, pid) = self.servers().into_iter().find(|(found, _)| found == name).expect(name);
-        let pid = rustix::process::Pid::from_raw(pid.parse().unwrap()).unwrap();
-        rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
     }
 }
 
