@@ -156,7 +156,11 @@ impl Host {
         if state.record.epoch.is_none() || state.down.is_some() {
             return Ok(false);
         }
-        match served.station.ping().await.and(served.station.report().await) {
+        let report = async {
+            served.station.ping().await?;
+            served.station.report().await
+        };
+        match report.await {
             Ok(report) => state.report = report,
             Err(fault) => {
                 tracing::warn!(mount = served.key.mount, %fault, "a mount's driver has stopped serving");
