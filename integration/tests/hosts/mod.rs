@@ -6,6 +6,7 @@ mod outages;
 mod placement;
 mod replicas;
 mod returns;
+mod rivals;
 
 use berth_api::scheduler::v1::Sandbox;
 

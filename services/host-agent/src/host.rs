@@ -19,6 +19,7 @@ use rustix::process::umask;
 use tokio::sync::{Notify, Semaphore};
 
 use crate::{
+    attempts::Attempts,
     boundary::Boundary,
     config::{Arguments, cores, program},
     durable::{Cache, Timer, Transfers},
@@ -59,6 +60,7 @@ pub struct State {
     pub mesh: Mesh,
     pub tasks: Tasks,
     pub fences: Fences,
+    pub attempts: Attempts,
     pub gates: Gates,
     pub journal: Journal,
     pub runs: Runs,
@@ -129,6 +131,7 @@ impl Host {
             mesh: server.mesh.clone(),
             tasks: server.tasks.clone(),
             fences: Fences::default(),
+            attempts: Attempts::default(),
             gates: Gates::default(),
             journal: Journal::new(arguments.log_calls),
             runs: Runs::new(arguments.max_sandboxes),

@@ -1,6 +1,7 @@
 //! The host agent: one machine's pool and sandboxes. It has no database. What it needs to know
 //! comes with each call or is on its disk, and its sandboxes keep running while it restarts.
 
+mod attempts;
 mod boundary;
 mod certificate;
 mod config;

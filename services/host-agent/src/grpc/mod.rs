@@ -229,7 +229,9 @@ impl HostMeshService for Host {
     }
 
     async fn ensure_running(&self, call: Call<api::EnsureRunningRequest>) -> Reply<()> {
-        reply(self.ensure_running(launch(call.into_inner())?).await?)
+        let launch = launch(call.into_inner())?;
+        let revision = (launch.identity.sandbox, launch.terms.revision);
+        reply(self.attempts.make(revision, Box::pin(self.ensure_running(launch))).await?)
     }
 
     async fn ensure_revived(&self, call: Call<api::EnsureRevivedRequest>) -> Reply<()> {
@@ -237,7 +239,9 @@ impl HostMeshService for Host {
         let snapshot = SnapshotUid::parse_optional(&call.snapshot_uid)?;
         let launch = launch(call.sandbox.unwrap_or_default())?;
         let flushed = self.flush_calls(launch.identity.volume);
-        reply(join(self.ensure_revived(launch, snapshot), flushed).await.0?)
+        let revision = (launch.identity.sandbox, launch.terms.revision);
+        let revived = self.attempts.make(revision, Box::pin(self.ensure_revived(launch, snapshot)));
+        reply(join(revived, flushed).await.0?)
     }
 
     async fn ensure_paused(
@@ -252,7 +256,8 @@ impl HostMeshService for Host {
             volume: VolumeUid::parse(&call.volume_uid)?,
             only_if_idle: call.only_if_idle,
         };
-        let (volume, paused) = (pause.volume, self.ensure_paused(pause).await?);
+        let (volume, revision) = (pause.volume, (pause.sandbox, pause.revision));
+        let paused = self.attempts.offer(revision, self.ensure_paused(pause)).await?;
         self.flush_calls(volume).await;
         reply(api::EnsurePausedResponse { paused })
     }
@@ -267,7 +272,12 @@ impl HostMeshService for Host {
             restore: SnapshotUid::parse_optional(&call.restore_snapshot_uid)?,
             remove: call.remove,
         };
-        let (volume, ()) = (halt.volume, self.ensure_stopped(halt).await?);
+        let (volume, revision) = (halt.volume, (halt.sandbox, halt.revision));
+        match halt.restore {
+            Some(_) => self.attempts.make(revision, self.ensure_stopped(halt)).await?,
+            // It may follow a refusal, under the same revision.
+            None => self.ensure_stopped(halt).await?,
+        }
         self.flush_calls(volume).await;
         reply(())
     }
