@@ -59,6 +59,7 @@ def test_an_edit_ends_at_64_mib_before_and_after(sandbox, backend):
     resize(sandbox, "large", 64 << 20)
     assert backend.edit(str(file), "old", "new").occurrences == 1
     assert "64 MiB" in backend.edit(str(file), "new", "more").error
+    assert "64 MiB" in backend.edit(str(file), "new", "néw").error
     assert file.stat().size == 64 << 20
     resize(sandbox, "large", (64 << 20) + 1)
     assert "64 MiB" in backend.edit(str(file), "new", "").error

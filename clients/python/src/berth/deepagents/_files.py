@@ -125,7 +125,7 @@ def edit(path: Path, old: str, new: str, *, everywhere: bool) -> int:
         raise Refusal("old_string was not found")
     if not everywhere and text.find(old) != text.rfind(old):
         raise Refusal("old_string is in multiple places: give more of the text, or set replace_all")
-    _check_size(len(text) + count * (len(new) - len(old)))
+    _check_size(len(text.encode()) + count * (len(new.encode()) - len(old.encode())))
     path.write_text(text.replace(old, new))
     return count
 
