@@ -35,6 +35,8 @@ pub const MINUTE: Duration = Duration::from_mins(1);
 async fn what_is_left_waiting_ends_when_its_time_is_up() {
     let tenant = Capped::on(&Mesh::with(&[NO_TIMER])).await;
     tenant.sandbox("box").await;
+    // Its gate pauses the sandbox, which the watch must not see.
+    tenant.open_session("box").await;
     let manifest = &tenant.mesh.dev.manifest;
     let handshake = async {
         if manifest.tls.is_some() {
@@ -49,6 +51,7 @@ async fn what_is_left_waiting_ends_when_its_time_is_up() {
         lasts("a watch", 5 * MINUTE, watch(&tenant)),
         lasts("a command with no reader", 10 * MINUTE, abandoned_command(&tenant)),
         lasts("a silent upload", 10 * MINUTE, silent_upload(&tenant)),
+        lasts("git", 10 * MINUTE, stuck_step(&tenant)),
         request_ids_last_a_week(&tenant),
     );
 }
@@ -138,6 +141,12 @@ async fn silent_upload(tenant: &Tenant) {
     let pieces = stream::iter([header]).chain(stream::pending());
     let answer = tenant.raw().images().import_image(pieces).await;
     refused(answer.map_err(Fault::from), Reason::UploadCut, "finish");
+}
+
+async fn stuck_step(tenant: &Tenant) {
+    let git = r#"printf '#!/bin/sh\ncase "$*" in *" add "*) echo stuck >&2; sleep 100000; esac'"#;
+    tenant.sh("box", &format!("{git} > /bin/git; chmod +x /bin/git")).await;
+    refused(tenant.step_session("box", "", "title").await, Reason::GitFailed, "stuck");
 }
 
 /// Ages two ids to half an hour on each side of the limit, and waits for the next sweep.
