@@ -16,7 +16,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use berth_api::guest::v1::Present;
@@ -68,10 +68,11 @@ impl MicroVm {
     /// and the workspace, and the workspace changes no more. A release must follow even an error.
     pub fn hold(&self, files_only: bool) -> io::Result<()> {
         let storage = self.storage.get().ok_or(io::ErrorKind::NotConnected)?;
-        storage.write_out_workspace(&self.workspace)?;
-        self.workspace.park()?;
+        let start = Instant::now();
+        storage.write_out_workspace(&self.workspace, start)?;
+        self.workspace.park(start)?;
         if !files_only {
-            self.contract.park()?;
+            self.contract.park(start)?;
         }
         storage.write_out_root()?;
         self.saving.store(!files_only, Ordering::Relaxed);

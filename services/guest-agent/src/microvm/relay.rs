@@ -28,7 +28,7 @@ use rustix::{
 use super::kernel::{DEVICES, mount_from};
 use crate::task::lock;
 
-/// Within the time that the host gives a hold.
+/// For all the steps of a hold, from its `start`. It is within the time that the host gives one.
 const PATIENCE: Duration = Duration::from_secs(20);
 const REPLY_HEADER_BYTES: usize = 16;
 
@@ -72,8 +72,7 @@ impl Relay {
 
     /// Blocks until all that the kernel has queued is sent: mapped pages, which `syncfs` does not wait
     /// for, and the closing of files. A request about `mount` goes behind those.
-    pub fn send_queued(&self, mount: &File) -> io::Result<()> {
-        let start = Instant::now();
+    pub fn send_queued(&self, mount: &File, start: Instant) -> io::Result<()> {
         // A page that changed while it was on its way is queued again only by the answer.
         for _ in 0..2 {
             self.settle(start)?;
@@ -87,9 +86,9 @@ impl Relay {
     }
 
     /// Blocks.
-    pub fn park(&self) -> io::Result<()> {
+    pub fn park(&self, start: Instant) -> io::Result<()> {
         lock(&self.state).parked = true;
-        self.settle(Instant::now())
+        self.settle(start)
     }
 
     /// Blocks. On return the kernel has forgotten whatever the host says has changed.

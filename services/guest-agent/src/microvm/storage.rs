@@ -45,9 +45,9 @@ impl Storage {
     }
 
     /// Sends what was written to mapped files. What the host refuses of that is not there to be kept.
-    pub fn write_out_workspace(&self, relay: &Relay) -> io::Result<()> {
+    pub fn write_out_workspace(&self, relay: &Relay, start: Instant) -> io::Result<()> {
         let _ = syncfs(&self.workspace);
-        relay.send_queued(&self.workspace)
+        relay.send_queued(&self.workspace, start)
     }
 
     pub fn write_out_root(&self) -> io::Result<()> {
