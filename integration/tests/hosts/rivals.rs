@@ -29,7 +29,8 @@ async fn a_move_that_fails_under_two_schedulers_while_runsc_hangs_keeps_its_proc
         let generation = async || sql(&mesh, "SELECT generation FROM volume.volumes").await;
         let first = generation().await;
         mesh.crash("postgres").await;
-        mesh.await_serving().await;
+        // Its retries last until Postgres is back.
+        tenant.get_image("busybox").await.unwrap();
         eventually("the other scheduler tries too", async || generation().await != first).await;
         runsc.release();
     };
