@@ -21,7 +21,7 @@ DEBUG_ONLY := failpoints:: an_update_outlasts_a_crash_a_late_call_and_a_move \
 	a_handover_that_is_cut_off_leaves_the_volume_closed
 IN_CONTAINERS := compose:: kubernetes::
 
-# Builds the programs and the black-box tests, optimized since they may be emulated, and names the tests.
+# Builds the programs and the black-box tests, optimized for long runs and for emulation, and names the tests.
 BLACK_BOX := cargo build --locked --workspace --release --bins --test mesh --message-format json-render-diagnostics | \
 	jq --slurp --exit-status --raw-output '.[] | select(.target.name == "mesh").executable'
 
@@ -78,9 +78,9 @@ test-full: override TESTS += --include-ignored
 test-full: test demo
 
 ## The soak test, with a new seed unless BERTH_TEST_SEED gives one, until FAULTS have been injected.
-soak: build
-	BERTH_SOAK_FAULTS=$(or $(FAULTS),2000) BERTH_TEST_SEED=$${BERTH_TEST_SEED:-$$(date +%s)} \
-		cargo test --locked --workspace --test mesh -- --nocapture soak::
+soak: setup
+	tests=$$($(BLACK_BOX)) && cd integration && $(AS_ROOT) env BERTH_SOAK_FAULTS=$(or $(FAULTS),2000) \
+		BERTH_TEST_SEED=$${BERTH_TEST_SEED:-$$(date +%s)} "$$tests" --nocapture soak::
 
 ## Fuzzes each of PARSERS for SECONDS, with cargo-fuzz. What it learns is kept for the next run.
 fuzz: packages
