@@ -7,11 +7,10 @@ use futures::future::join_all;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::{Child, Command},
-    time::sleep,
 };
 
-use super::{Capped, queues::QUIET};
-use crate::harness::{Mesh, NO_TIMER, eventually_empty, in_time, labels, sql};
+use super::{Capped, queues::stops_at};
+use crate::harness::{Mesh, NO_TIMER, in_time, labels, sql};
 
 /// A transaction that keeps its locks until it is dropped.
 pub struct Held {
@@ -53,15 +52,11 @@ async fn a_replica_has_48_connections_for_locks_16_for_queries_and_one_more() {
     );
     sql(&mesh, &twins).await;
 
-    let stops_at = async |most: usize, which: &str| {
+    let connections_stop_at = async |most: usize, which: &str| {
         let count = format!(
             "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'berth-volume' AND {which}"
         );
-        let count = async || sql(&mesh, &count).await.parse::<usize>().unwrap();
-        let too_few = async || Vec::from_iter(Some(count().await).filter(|&n| n < most));
-        eventually_empty(which, too_few).await;
-        sleep(QUIET).await;
-        assert_eq!(count().await, most, "{which}");
+        stops_at(most, which, async || sql(&mesh, &count).await.parse().unwrap()).await;
     };
     // In two steps, since a transaction that had read the table would keep it from being locked.
     let keys = format!("SELECT array_agg({}) FROM volume.volumes", lock_key("volume"));
@@ -73,12 +68,12 @@ async fn a_replica_has_48_connections_for_locks_16_for_queries_and_one_more() {
         tenant.update_volume(Volume { name, labels, ..Default::default() }, &["labels"])
     }));
     let then_reads = async {
-        stops_at(48, "wait_event = 'advisory'").await;
+        connections_stop_at(48, "wait_event = 'advisory'").await;
         let _table = Held::by(&mesh, "LOCK volume.volumes").await;
         let reads = join_all((0..17).map(|_| tenant.get_volume("files")));
         let counts = async {
-            stops_at(16, "wait_event = 'relation'").await;
-            stops_at(65, "true").await;
+            connections_stop_at(16, "wait_event = 'relation'").await;
+            connections_stop_at(65, "true").await;
         };
         tokio::select! { ended = reads => panic!("{ended:?}"), () = counts => {} }
     };

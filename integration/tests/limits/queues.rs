@@ -40,6 +40,14 @@ use crate::{
 /// Work that ought to wait has this long to show that it does not.
 pub const QUIET: Duration = Duration::from_secs(3);
 
+/// Asserts that `count` gets to `most`, and no further.
+pub async fn stops_at(most: usize, what: &str, count: impl AsyncFn() -> usize) {
+    let too_few = async || Vec::from_iter(Some(count().await).filter(|&n| n < most));
+    eventually_empty(what, too_few).await;
+    sleep(QUIET).await;
+    assert_eq!(count().await, most, "{what}");
+}
+
 /// Tenants that fill a queue. The first asks for one more than its share, and the last for one
 /// more than there is.
 pub struct Crowd {

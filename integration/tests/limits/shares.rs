@@ -3,19 +3,16 @@
 
 use std::{fs, net::SocketAddr, process::Command};
 
-use tokio::{
-    net::{TcpListener, TcpSocket, TcpStream},
-    time::sleep,
-};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::{
-    queues::QUIET,
+    queues::stops_at,
     sealed_and_capped,
     times::{SECOND, lasts},
 };
 use crate::{
     egress::{sealed::OUTSIDE, site::Site},
-    harness::{Shell, eventually, eventually_empty},
+    harness::{Shell, eventually},
 };
 
 const RULES: [&str; 2] =
@@ -52,13 +49,6 @@ async fn deaf_port() -> (TcpListener, TcpStream) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(address).unwrap();
     (socket.listen(0).unwrap(), TcpStream::connect(address).await.unwrap())
-}
-
-/// Asserts that `count` gets to `most`, and no further.
-async fn stops_at(most: usize, what: &str, count: impl Fn() -> usize) {
-    eventually_empty(what, async || Vec::from_iter(Some(count()).filter(|&n| n < most))).await;
-    sleep(QUIET).await;
-    assert_eq!(count(), most, "{what}");
 }
 
 #[test]
@@ -110,12 +100,12 @@ fn handshakes_dials_and_lookups_wait_past_128_64_and_8() {
         repeat(&shell, 65, &format!(r"open api.test/9 '{HALF_A_HEAD}\r\n'")).await;
         let sockets = || fs::read_to_string("/proc/thread-self/net/tcp").unwrap();
         // To port 9, in the state `SYN_SENT`.
-        stops_at(64, "dials", || sockets().matches(":0009 02 ").count()).await;
+        stops_at(64, "dials", async || sockets().matches(":0009 02 ").count()).await;
 
         let shell = caller(site, "lookups").await;
         repeat(&shell, 9, "open name-$n.silent.test/80 ''").await;
         let is_asked = |n: &u8| site.world.resolver.heard.text().contains(&format!("name-{n}"));
-        stops_at(8, "lookups", || (0..9).filter(is_asked).count()).await;
+        stops_at(8, "lookups", async || (0..9).filter(is_asked).count()).await;
     });
 }
 

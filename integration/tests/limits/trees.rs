@@ -26,6 +26,16 @@ pub async fn store(tenant: &Tenant, id: &str) -> Result<Snapshot, Fault> {
     in_time(id, tenant.create_snapshot_with("volumes/files", id, <_>::default(), options)).await
 }
 
+/// Makes `depth` directories with the longest name, each in the one before. Returns the last.
+fn nest(top: &File, depth: usize) -> File {
+    let (name, mut deep) = ("a".repeat(255), top.try_clone().unwrap());
+    for _ in 0..depth {
+        mkdirat(&deep, &name, Mode::RWXU).unwrap();
+        deep = openat(&deep, &name, OFlags::CLOEXEC, Mode::empty()).unwrap().into();
+    }
+    deep
+}
+
 async fn with_volume() -> Capped {
     let tenant = Capped::on(&Mesh::with(&[NO_TIMER])).await;
     tenant.create_volume("files", Volume::default()).await.unwrap();
@@ -54,11 +64,7 @@ async fn the_first_paths_of_hard_links_end_at_256_mib() {
     let tenant = with_volume().await;
     let top = File::open(directory_of(&tenant).await).unwrap();
     // Each path below has 256 KiB, less 252 bytes. Its second name is at the top, and comes later.
-    let (name, mut deep) = ("a".repeat(255), top.try_clone().unwrap());
-    for _ in 0..1023 {
-        mkdirat(&deep, &name, Mode::RWXU).unwrap();
-        deep = openat(&deep, &name, OFlags::CLOEXEC, Mode::empty()).unwrap().into();
-    }
+    let deep = nest(&top, 1023);
     let link = |number: usize| {
         let name = format!("z{number:03x}");
         openat(&deep, &name, OFlags::CREATE | OFlags::CLOEXEC, Mode::RUSR).unwrap();
@@ -102,11 +108,7 @@ async fn a_scrub_counts_ten_thousand_paths_of_a_tree_and_lists_a_hundred() {
 async fn a_scrub_lists_as_many_paths_as_fit_in_2_mib() {
     let tenant = with_volume().await;
     // A hundred paths of 21 KiB are just too many.
-    let (name, mut deep) = ("a".repeat(255), File::open(directory_of(&tenant).await).unwrap());
-    for _ in 0..84 {
-        mkdirat(&deep, &name, Mode::RWXU).unwrap();
-        deep = openat(&deep, &name, OFlags::CLOEXEC, Mode::empty()).unwrap().into();
-    }
+    let deep = nest(&File::open(directory_of(&tenant).await).unwrap(), 84);
     for number in 0..100 {
         let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC;
         let file = openat(&deep, format!("{number:02}"), flags, Mode::RUSR).unwrap();
