@@ -10,7 +10,7 @@ use berth_service::{Shared, uid::SandboxUid};
 use moka::sync::Cache;
 use tokio::sync::Mutex;
 
-use crate::error::Result;
+use crate::{error::Result, lru};
 
 const MEMORY: Duration = Duration::from_secs(3600);
 const REMEMBERED: u64 = 10_000;
@@ -24,10 +24,8 @@ pub struct Attempts {
 
 impl Default for Attempts {
     fn default() -> Self {
-        let policy = moka::policy::EvictionPolicy::lru();
-        let refusals =
-            Cache::builder().eviction_policy(policy).max_capacity(REMEMBERED).time_to_live(MEMORY);
-        Self { turns: Shared::default(), refusals: refusals.build() }
+        let refusals = lru::holding(REMEMBERED).time_to_live(MEMORY).build();
+        Self { turns: Shared::default(), refusals }
     }
 }
 

@@ -9,7 +9,10 @@ use moka::sync::Cache;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    lru,
+};
 
 const MEMORY: Duration = Duration::from_secs(3600);
 const REMEMBERED: u64 = 50_000;
@@ -26,10 +29,8 @@ pub struct Fences {
 
 impl Default for Fences {
     fn default() -> Self {
-        let policy = moka::policy::EvictionPolicy::lru();
-        let marks =
-            Cache::builder().eviction_policy(policy).max_capacity(REMEMBERED).time_to_live(MEMORY);
-        Self { locks: Shared::default(), marks: marks.build() }
+        let marks = lru::holding(REMEMBERED).time_to_live(MEMORY).build();
+        Self { locks: Shared::default(), marks }
     }
 }
 

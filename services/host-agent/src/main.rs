@@ -15,6 +15,7 @@ mod guest;
 mod host;
 mod journal;
 mod lease;
+mod lru;
 mod memory;
 mod merge;
 mod meter;

@@ -14,7 +14,7 @@ use berth_service::{Shared, step};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use uuid::Uuid;
 
-use crate::{error::Result, files::SNAPSHOT_AREAS, host::Host};
+use crate::{error::Result, files::SNAPSHOT_AREAS, host::Host, lru};
 
 /// Long enough for the kernel to free what the last pass removed, as a rule.
 const PAUSE: Duration = Duration::from_secs(3);
@@ -35,9 +35,7 @@ pub struct Cache {
 
 impl Default for Cache {
     fn default() -> Self {
-        let used =
-            moka::sync::Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru());
-        Self { pins: Shared::default(), used: used.max_capacity(REMEMBERED).build() }
+        Self { pins: Shared::default(), used: lru::holding(REMEMBERED).build() }
     }
 }
 

@@ -22,7 +22,7 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use crate::{error::Result, files::Staged, host::Host};
+use crate::{error::Result, files::Staged, host::Host, lru};
 
 const UPLOADS: usize = 8;
 const RESTORES: usize = 8;
@@ -42,11 +42,10 @@ pub struct Transfers {
 
 impl Default for Transfers {
     fn default() -> Self {
-        let indexes = Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru());
         Self {
             uploads: Slots::new(UPLOADS),
             restores: Slots::new(RESTORES),
-            indexes: indexes.max_capacity(INDEXES).time_to_idle(INDEX_LIFETIME).build(),
+            indexes: lru::holding(INDEXES).time_to_idle(INDEX_LIFETIME).build(),
             fetches: Shared::default(),
             adoptions: Shared::default(),
         }

@@ -8,9 +8,9 @@ use berth_api::{
     mesh::v1::{CloseGateRequest, Gate},
 };
 use berth_service::uid::VolumeUid;
-use moka::{policy::EvictionPolicy, sync::Cache};
+use moka::sync::Cache;
 
-use crate::{error::Result, host::Host, sandbox::Launch};
+use crate::{error::Result, host::Host, lru, sandbox::Launch};
 
 /// Longer than a launch can be on its way.
 const MEMORY: Duration = Duration::from_hours(1);
@@ -20,8 +20,7 @@ pub struct Gates(Cache<VolumeUid, Arc<Gate>>);
 
 impl Default for Gates {
     fn default() -> Self {
-        let cache = Cache::builder().eviction_policy(EvictionPolicy::lru());
-        Self(cache.max_capacity(REMEMBERED).time_to_live(MEMORY).build())
+        Self(lru::holding(REMEMBERED).time_to_live(MEMORY).build())
     }
 }
 
