@@ -41,8 +41,8 @@ impl Volumes {
             return Ok(());
         }
         let is_news = parcel.kind == "volume";
-        if volume.term > 0 {
-            // Its old home is about to let go of it.
+        if volume.promotion.is_some() {
+            // Its old home is about to let go of it. One that was only taken back has none.
             self.head(&volume).await?.ok_or(Refusal::NotDurableYet)?;
             copies::supersede(&self.database.pool, volume.origin(), volume.term).await?;
         }
