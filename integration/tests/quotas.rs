@@ -128,11 +128,7 @@ async fn filling_and_forking_in_a_loop_ends_at_the_tenants_limit() {
         }
     }
     assert!((96..=128).contains(&total), "{total} MiB were written");
-    refused(
-        tenant.import_image("more", Source::bytes(busybox()), <_>::default()).await,
-        Reason::NoSpace,
-        "full",
-    );
+    refused(tenant.import("more", busybox()).await, Reason::NoSpace, "full");
     other.sandbox("box").await;
     other.sh("box", "dd if=/dev/zero of=big bs=1M count=64").await;
 

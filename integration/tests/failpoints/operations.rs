@@ -1,7 +1,7 @@
 //! The operations that have several steps. Each leaves the world as it found it, but for a write.
 
 use berth_api::{Reason, scheduler::v1::sandbox::State};
-use berth_client::{Sandbox, Source};
+use berth_client::Sandbox;
 
 use super::{
     control::{Passage, Trial},
@@ -103,7 +103,7 @@ impl World {
     async fn import(&self, trial: Option<&Trial>) -> Passage {
         let tenant = &self.tenant;
         let work = async {
-            tenant.import_image("own", Source::bytes(busybox()), <_>::default()).await.unwrap();
+            tenant.import("own", busybox()).await.unwrap();
             tenant.await_image("own").await;
         };
         let passage = self.during(trial, work).await;

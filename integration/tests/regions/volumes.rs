@@ -5,7 +5,7 @@ use std::{
 };
 
 use berth_api::{Reason, name::id_of, scheduler::v1::sandbox::State, volume::v1::event::Kind};
-use berth_client::{Sandbox, Source};
+use berth_client::Sandbox;
 
 use super::{Regions, everything};
 use crate::harness::{Mesh, Tenant, all, busybox, eventually, refused};
@@ -112,7 +112,7 @@ async fn a_handover_that_is_cut_off_leaves_the_volume_closed_in_both_until_force
     let failpoints = tempfile::tempdir().unwrap();
     let regions = Regions::with(&[("BERTH_FAILPOINTS", failpoints.path().to_str().unwrap())]);
     let (eu, us) = regions.tenant(Vec::new()).await;
-    us.import_image("busybox", Source::bytes(busybox()), <_>::default()).await.unwrap();
+    us.import("busybox", busybox()).await.unwrap();
     eu.sandbox("work").await;
     eu.sh("work", "echo kept > file").await;
     eu.delete_sandbox("work", false).await.unwrap();
